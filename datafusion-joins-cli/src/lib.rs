@@ -1,1 +1,67 @@
+//! `dfjoin`: the DataFusion command line with the joins of [`datafusion_joins`] installed.
+//!
+//! The formats, line editor, table functions and object store builders are datafusion-cli's.
+//! The statement loop is this crate's own, so that a failed statement stops a script, standard
+//! output carries results alone, and an S3 endpoint is never swapped for Amazon's.
 
+mod args;
+mod demo;
+mod error;
+mod output;
+mod repl;
+mod script;
+mod session;
+mod shell;
+mod size;
+mod stores;
+mod tables;
+// Shared with this repository's benchmarks; not a stable interface.
+#[doc(hidden)]
+pub mod workload;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+use crate::args::{Args, Subcommand};
+use crate::error::{Error, Result};
+
+/// Runs `dfjoin` with a command line, program name first, and returns its exit status.
+pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let args = Args::parse_from(command_line);
+    show_warnings();
+    match run_to_end(args) {
+        Ok(()) | Err(Error::OutputClosed) => ExitCode::SUCCESS,
+        Err(Error::Interrupted) => ExitCode::from(130),
+        Err(error) => {
+            output::note(format_args!("Error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_to_end(args: Args) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Error::failed("cannot start threads", error))?;
+    let result = runtime.block_on(async {
+        match &args.subcommand {
+            Some(Subcommand::Demo(demo)) => demo::run(demo).await,
+            None => shell::run(&args).await,
+        }
+    });
+    // Cancelled tasks get a moment to delete their spill files; a blocked read is not waited for.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    result
+}
+
+/// Sends log records to standard error: warnings and errors, unless `RUST_LOG` says otherwise.
+fn show_warnings() {
+    let filter = env_logger::Env::default().default_filter_or("warn,aws_config=error");
+    // An embedding program may have set a logger already, which then stays.
+    let _ = env_logger::Builder::from_env(filter)
+        .format(|line, record| writeln!(line, "{} {}", record.level(), record.args()))
+        .try_init();
+}

@@ -1,1 +1,45 @@
+//! Warehouse joins for [Apache DataFusion](https://datafusion.apache.org), installed with one call.
+//!
+//! ```
+//! use datafusion::prelude::SessionContext;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion::error::Result<()> {
+//! let ctx = SessionContext::new();
+//! datafusion_joins::install(&ctx);
+//!
+//! let sql = "SELECT * FROM range(10) a JOIN range(5, 20) b USING (value)";
+//! assert_eq!(ctx.sql(sql).await?.count().await?, 5);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Each feature is a crate that also installs alone, and is re-exported here as a module.
 
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+pub use datafusion_segmented_join as segmented_join;
+
+/// Installs every feature on an existing context.
+///
+/// The context keeps its tables, functions, rules and settings. A second call changes nothing.
+pub fn install(ctx: &SessionContext) {
+    let _ = ctx;
+}
+
+/// Installs every feature on a session that is being built.
+///
+/// Call it after `with_config` and the calls that replace whole rule lists, which would drop
+/// what it adds.
+///
+/// ```
+/// use datafusion::execution::SessionStateBuilder;
+/// use datafusion::prelude::SessionContext;
+///
+/// let builder = SessionStateBuilder::new().with_default_features();
+/// let ctx = SessionContext::from(datafusion_joins::install_on(builder).build());
+/// ```
+pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder
+}

@@ -1,0 +1,144 @@
+//! Sets up a DataFusion session from the flags, and plans statements in it.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{
+    FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool,
+};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::{DdlStatement, ExplainFormat, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use datafusion_cli::functions::{
+    ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc,
+};
+use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
+use datafusion_cli::pool_type::PoolType;
+
+use crate::args::EngineArgs;
+use crate::stores::Stores;
+
+pub(crate) struct Session {
+    pub ctx: SessionContext,
+    pub stores: Stores,
+    pub profiler: Arc<InstrumentedObjectStoreRegistry>,
+}
+
+/// A statement whose catalog changes are done and whose rows are still to be computed.
+pub(crate) struct Planned {
+    pub rows: DataFrame,
+    /// EXPLAIN, DESCRIBE and SHOW of a setting are never cut short by `--maxrows`.
+    pub show_in_full: bool,
+}
+
+impl Session {
+    pub(crate) async fn new(args: &EngineArgs) -> Result<Self> {
+        let profiler = Arc::new(
+            InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
+        );
+        let runtime = limited_runtime(args).with_object_store_registry(profiler.clone());
+        let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?)
+            .enable_url_table();
+        ctx.refresh_catalogs().await?;
+        register_table_functions(&ctx);
+        let stores = Stores::new(&ctx);
+        if !args.stock {
+            datafusion_joins::install(&ctx);
+        }
+        Ok(Self {
+            ctx,
+            stores,
+            profiler,
+        })
+    }
+
+    /// Plans one statement. Every statement passes through here, as the user wrote it.
+    pub(crate) async fn plan(&self, sql: &str) -> Result<Planned> {
+        log::debug!("planning {sql}");
+        let state = self.ctx.state();
+        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+        let shows_setting = matches!(&statement, Statement::Statement(inner)
+            if matches!(**inner, ast::Statement::ShowVariable { .. }));
+
+        for table in state.resolve_table_references(&statement)? {
+            self.stores.open_for_table_name(table.table()).await?;
+        }
+        let mut plan = state.statement_to_plan(statement).await?;
+        self.stores.open_for_plan(&mut plan).await?;
+
+        let show_in_full = shows_setting
+            || matches!(
+                plan,
+                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_)
+            );
+        let rows = self.execute(plan).await?;
+        Ok(Planned { rows, show_in_full })
+    }
+
+    async fn execute(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = &plan else {
+            return self.ctx.execute_logical_plan(plan).await;
+        };
+        match self.ctx.execute_logical_plan(plan.clone()).await {
+            Err(error) if self.stores.correct_region(table, &error).await => {
+                self.ctx.execute_logical_plan(plan).await
+            }
+            result => result,
+        }
+    }
+}
+
+fn config(args: &EngineArgs) -> Result<SessionConfig> {
+    let mut options = ConfigOptions::from_env()?;
+    if std::env::var_os("DATAFUSION_EXPLAIN_FORMAT").is_none() {
+        options.explain.format = ExplainFormat::Tree;
+    }
+    if std::env::var_os("DATAFUSION_FORMAT_NULL").is_none() {
+        options.format.null = "NULL".to_string();
+    }
+    let config = SessionConfig::from(options).with_information_schema(true);
+    Ok(match args.batch_size {
+        Some(rows) => config.with_batch_size(rows.get()),
+        None => config,
+    })
+}
+
+fn limited_runtime(args: &EngineArgs) -> RuntimeEnvBuilder {
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(bytes) = args.memory_limit {
+        let named = args.top_memory_consumers;
+        runtime = runtime.with_memory_pool(match args.mem_pool_type {
+            Some(PoolType::Fair) => tracked(FairSpillPool::new(bytes), named),
+            Some(PoolType::Greedy) | None => tracked(GreedyMemoryPool::new(bytes), named),
+        });
+    }
+    if let Some(bytes) = args.disk_limit {
+        runtime = runtime.with_max_temp_directory_size(bytes as u64);
+    }
+    runtime
+}
+
+fn tracked(pool: impl MemoryPool + 'static, consumers_named: usize) -> Arc<dyn MemoryPool> {
+    match NonZeroUsize::new(consumers_named) {
+        Some(top) => Arc::new(TrackConsumersPool::new(pool, top)),
+        None => Arc::new(pool),
+    }
+}
+
+fn register_table_functions(ctx: &SessionContext) {
+    let caches = || Arc::clone(&ctx.runtime_env().cache_manager);
+    ctx.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));
+    ctx.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(caches())));
+    ctx.register_udtf(
+        "statistics_cache",
+        Arc::new(StatisticsCacheFunc::new(caches())),
+    );
+    ctx.register_udtf(
+        "list_files_cache",
+        Arc::new(ListFilesCacheFunc::new(caches())),
+    );
+}

@@ -1,0 +1,245 @@
+//! Opens the object store behind each location that a statement names.
+//!
+//! datafusion-cli asks Amazon for a bucket's region when none is set or a request fails, and
+//! forgets a bucket's endpoint at the next statement, whatever endpoint the user gave. Here a
+//! bucket that has an endpoint keeps it, and Amazon is never asked about that bucket.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use datafusion::common::{config_err, exec_err};
+use datafusion::config::{ConfigExtension, ExtensionOptions};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
+use datafusion::prelude::SessionContext;
+use datafusion_cli::object_storage::{
+    AwsOptions, GcpOptions, get_cos_object_store_builder, get_gcs_object_store_builder,
+    get_oss_object_store_builder, get_s3_object_store_builder, is_stdin_location,
+};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::http::HttpBuilder;
+use object_store::memory::InMemory;
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt};
+use tokio::io::AsyncReadExt;
+use tokio::sync::{Mutex, OnceCell};
+use url::Url;
+
+type Options = HashMap<String, String>;
+
+pub(crate) struct Stores {
+    ctx: SessionContext,
+    /// The options with which each S3-compatible bucket was last opened.
+    buckets: Mutex<HashMap<String, AwsOptions>>,
+    /// The format in which standard input was read as a table.
+    stdin_format: OnceCell<String>,
+    stdin_holds_sql: bool,
+}
+
+impl Stores {
+    pub(crate) fn new(ctx: &SessionContext) -> Self {
+        ctx.register_table_options_extension(AwsOptions::default());
+        ctx.register_table_options_extension(GcpOptions::default());
+        Self {
+            ctx: ctx.clone(),
+            buckets: Mutex::default(),
+            stdin_format: OnceCell::new(),
+            stdin_holds_sql: false,
+        }
+    }
+
+    pub(crate) fn reserve_stdin_for_sql(&mut self) {
+        self.stdin_holds_sql = true;
+    }
+
+    /// Every store that `dfjoin` opens is registered here.
+    fn register(&self, url: &Url, store: Arc<dyn ObjectStore>) {
+        self.ctx.register_object_store(url, store);
+    }
+
+    /// Opens the store for `FROM 's3://bucket/file.parquet'`.
+    pub(crate) async fn open_for_table_name(&self, name: &str) -> Result<()> {
+        if name.contains("://") {
+            self.open(name, &Options::new()).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens the stores for CREATE EXTERNAL TABLE and COPY.
+    pub(crate) async fn open_for_plan(&self, plan: &mut LogicalPlan) -> Result<()> {
+        match plan {
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
+                let (format, options) = (table.file_type.to_lowercase(), table.options.clone());
+                for location in &mut table.locations {
+                    if is_stdin_location(location) {
+                        *location = self.read_stdin(&format).await?;
+                    } else {
+                        self.open(location, &options).await?;
+                    }
+                }
+                Ok(())
+            }
+            LogicalPlan::Copy(copy) => self.open(&copy.output_url, &copy.options).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn open(&self, location: &str, options: &Options) -> Result<()> {
+        let location = ListingTableUrl::parse(location)?;
+        let url: &Url = location.as_ref();
+        let names_store_options = options
+            .keys()
+            .any(|key| key.starts_with("aws.") || key.starts_with("gcp."));
+        let is_open = self.ctx.runtime_env().object_store(&location).is_ok();
+        if is_open && !names_store_options {
+            return Ok(());
+        }
+        let store: Arc<dyn ObjectStore> = match url.scheme() {
+            "s3" | "oss" | "cos" => {
+                let options = self.bucket_options(&location, options).await?;
+                let builder = match url.scheme() {
+                    "oss" => get_oss_object_store_builder(url, &options)?,
+                    "cos" => get_cos_object_store_builder(url, &options)?,
+                    _ => get_s3_object_store_builder(url, &self_contained(options), false).await?,
+                };
+                Arc::new(builder.build()?)
+            }
+            "gs" | "gcs" => {
+                Arc::new(get_gcs_object_store_builder(url, &select(options)?)?.build()?)
+            }
+            "http" | "https" => Arc::new(
+                HttpBuilder::new()
+                    .with_url(url.origin().ascii_serialization())
+                    .with_client_options(ClientOptions::new().with_allow_http(true))
+                    .build()?,
+            ),
+            _ if is_open => return Ok(()),
+            scheme => {
+                return config_err!(
+                    "Unsupported object store scheme '{scheme}': use s3, oss, cos, gs, http, https or a local path"
+                );
+            }
+        };
+        self.register(url, store);
+        Ok(())
+    }
+
+    /// The statement's `aws.*` options, with the bucket's earlier endpoint if it names none.
+    async fn bucket_options(
+        &self,
+        location: &ListingTableUrl,
+        options: &Options,
+    ) -> Result<AwsOptions> {
+        let mut options: AwsOptions = select(options)?;
+        let bucket = location.object_store().to_string();
+        let mut buckets = self.buckets.lock().await;
+        if let Some(earlier) = buckets.get(&bucket)
+            && earlier.endpoint.is_some()
+            && options.endpoint.is_none()
+        {
+            options.endpoint = earlier.endpoint.clone();
+            options.allow_http = options.allow_http.or(earlier.allow_http);
+            options.region = options.region.or(earlier.region.clone());
+        }
+        buckets.insert(bucket, options.clone());
+        Ok(options)
+    }
+
+    /// After `error`, reopens a bucket on Amazon S3 itself in the region that Amazon reports.
+    /// Returns whether the statement is worth another try.
+    pub(crate) async fn correct_region(
+        &self,
+        table: &CreateExternalTable,
+        error: &DataFusionError,
+    ) -> bool {
+        let is_s3_error = matches!(error.find_root(), DataFusionError::ObjectStore(cause)
+            if matches!(**cause, object_store::Error::Generic { store: "S3", .. }));
+        let Some(Ok(location)) = table.locations.first().map(ListingTableUrl::parse) else {
+            return false;
+        };
+        let bucket = location.object_store().to_string();
+        let Some(options) = self.buckets.lock().await.get(&bucket).cloned() else {
+            return false;
+        };
+        if !is_s3_error || location.scheme() != "s3" || has_endpoint(&options) {
+            return false;
+        }
+        log::warn!("asking Amazon S3 for the region of {bucket}; set 'aws.region' to skip this");
+        let builder = get_s3_object_store_builder(location.as_ref(), &options, true).await;
+        let Ok(Ok(store)) = builder.map(AmazonS3Builder::build) else {
+            return false;
+        };
+        self.register(location.as_ref(), Arc::new(store));
+        true
+    }
+
+    /// Buffers standard input, which cannot seek, and returns a location for it.
+    async fn read_stdin(&self, format: &str) -> Result<String> {
+        if self.stdin_holds_sql || std::io::stdin().is_terminal() {
+            return exec_err!(
+                "standard input holds no table data: pipe the data in and give the SQL with -c or -f"
+            );
+        }
+        let name = format!("stdin.{format}");
+        let location = ListingTableUrl::parse(format!("stdin:///{name}"))?;
+        let buffer = || async {
+            let mut bytes = Vec::new();
+            tokio::io::stdin().read_to_end(&mut bytes).await?;
+            let store = InMemory::new();
+            store.put(&name.as_str().into(), bytes.into()).await?;
+            self.register(location.as_ref(), Arc::new(store));
+            Ok::<_, DataFusionError>(format.to_string())
+        };
+        let first_format = self.stdin_format.get_or_try_init(buffer).await?;
+        if first_format != format {
+            return exec_err!("standard input was already read as {first_format}");
+        }
+        Ok(location.to_string())
+    }
+}
+
+/// The options under `T`'s prefix. The rest are the file format's to check.
+fn select<T: ConfigExtension + ExtensionOptions + Default>(options: &Options) -> Result<T> {
+    let mut selected = T::default();
+    for (key, value) in options {
+        if key.split('.').next() == Some(T::PREFIX) {
+            selected
+                .set(key, value)
+                .map_err(|error| error.context(format!("Invalid option '{key}'")))?;
+        }
+    }
+    Ok(selected)
+}
+
+fn from_environment(key: AmazonS3ConfigKey) -> Option<String> {
+    AmazonS3Builder::from_env().get_config_value(&key)
+}
+
+fn has_endpoint(options: &AwsOptions) -> bool {
+    options.endpoint.is_some()
+        || from_environment(AmazonS3ConfigKey::Endpoint).is_some()
+        || from_environment(AmazonS3ConfigKey::S3Endpoint).is_some()
+}
+
+/// For a bucket with an endpoint, fills in what datafusion-cli would otherwise ask Amazon for.
+fn self_contained(mut options: AwsOptions) -> AwsOptions {
+    if !has_endpoint(&options) {
+        return options;
+    }
+    options.region = options
+        .region
+        .or_else(|| from_environment(AmazonS3ConfigKey::Region))
+        .or_else(|| Some("us-east-1".to_string()));
+    // Without both keys the AWS SDK searches for credentials, and for a region even if it has one.
+    if options.access_key_id.is_none() && options.secret_access_key.is_none() {
+        if options.skip_signature == Some(true) {
+            options.access_key_id = Some(String::new());
+            options.secret_access_key = Some(String::new());
+        } else {
+            options.access_key_id = from_environment(AmazonS3ConfigKey::AccessKeyId);
+            options.secret_access_key = from_environment(AmazonS3ConfigKey::SecretAccessKey);
+        }
+    }
+    options
+}

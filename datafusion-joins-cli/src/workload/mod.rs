@@ -1,0 +1,10 @@
+//! Data, queries and answer checks for `dfjoin demo` and the benchmarks.
+
+mod answer;
+mod comparison;
+mod dataset;
+pub mod tpch;
+
+pub use answer::{Answer, Cell};
+pub use comparison::{Comparison, Engines, Summary};
+pub use dataset::{Dataset, Table};

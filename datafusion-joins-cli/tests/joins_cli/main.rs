@@ -1,0 +1,7 @@
+//! Tests that run the `dfjoin` binary.
+
+mod dfjoin;
+mod flags;
+mod s3_endpoint;
+mod scripts;
+mod tables;
