@@ -1,0 +1,56 @@
+//! Whole-query benchmarks and answer checks. docs/benchmarks.md describes each subcommand.
+
+mod cases;
+mod child;
+mod memory;
+mod sql_files;
+mod suite;
+mod tpcds;
+mod tpch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The allocator that `dfjoin` has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Benchmarks and answer checks. A wrong answer gives a non-zero status.
+#[derive(Parser)]
+#[command(name = "dfjoin-bench")]
+enum Command {
+    /// TPC-H beside stock, and at scale 1 against the published answers
+    Tpch(suite::Args),
+    /// TPC-DS beside stock
+    Tpcds(tpcds::Args),
+    /// The joins that stock fails or wastes memory on, each checked against its expected row
+    Cases(cases::Args),
+    /// Peak memory, and the cost of spilling
+    Memory(memory::Args),
+    #[command(hide = true)]
+    Dfjoin(child::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Tpch(args) => block_on(tpch::run(args)),
+        Command::Tpcds(args) => block_on(tpcds::run(args)),
+        Command::Cases(args) => cases::run(args),
+        Command::Memory(args) => memory::run(args),
+        Command::Dfjoin(args) => return child::act_as_dfjoin(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("Error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
