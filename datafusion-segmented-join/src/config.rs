@@ -1,0 +1,139 @@
+//! The `segmented_join.*` settings.
+
+use std::any::Any;
+
+use datafusion::common::{Result, config_datafusion_err, config_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::prelude::SessionContext;
+
+const DEFAULT_SEGMENT_ROWS: usize = 1 << 17;
+const MAX_SEGMENT_ROWS: usize = 1 << 30;
+
+/// The `segmented_join.*` settings, which `SET` and `SHOW` reach too.
+///
+/// ```
+/// # use datafusion::prelude::SessionConfig;
+/// # use datafusion_segmented_join::SegmentedJoinConfig;
+/// let settings = SegmentedJoinConfig::default().with_segment_rows(4096)?;
+/// let config = SessionConfig::new().with_option_extension(settings);
+/// # Ok::<(), datafusion::error::DataFusionError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SegmentedJoinConfig {
+    /// Whether hash joins are replaced.
+    pub enabled: bool,
+    /// The most rows in a segment: a power of two. Any other number is rounded down to one.
+    pub segment_rows: usize,
+}
+
+impl Default for SegmentedJoinConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            segment_rows: DEFAULT_SEGMENT_ROWS,
+        }
+    }
+}
+
+impl SegmentedJoinConfig {
+    /// Sets [`Self::enabled`].
+    pub fn with_enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// Sets [`Self::segment_rows`], and refuses what is not a power of two.
+    pub fn with_segment_rows(self, segment_rows: usize) -> Result<Self> {
+        if !segment_rows.is_power_of_two() || segment_rows > MAX_SEGMENT_ROWS {
+            return Err(bad_segment_rows(segment_rows));
+        }
+        Ok(Self {
+            segment_rows,
+            ..self
+        })
+    }
+
+    pub(crate) fn of(options: &ConfigOptions) -> Self {
+        let config = options
+            .extensions
+            .get::<Self>()
+            .copied()
+            .unwrap_or_default();
+        Self {
+            segment_rows: 1 << config.segment_rows.clamp(1, MAX_SEGMENT_ROWS).ilog2(),
+            ..config
+        }
+    }
+}
+
+fn bad_segment_rows(value: impl std::fmt::Display) -> datafusion::common::DataFusionError {
+    config_datafusion_err!(
+        "segmented_join.segment_rows must be a power of two from 1 to {MAX_SEGMENT_ROWS}, not '{value}'"
+    )
+}
+
+impl ConfigExtension for SegmentedJoinConfig {
+    const PREFIX: &'static str = "segmented_join";
+}
+
+impl ExtensionOptions for SegmentedJoinConfig {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(*self)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let text = value.trim().to_ascii_lowercase();
+        *self = match key {
+            "enabled" => match text.parse() {
+                Ok(enabled) => self.with_enabled(enabled),
+                Err(_) => {
+                    return config_err!(
+                        "segmented_join.enabled must be true or false, not '{value}'"
+                    );
+                }
+            },
+            "segment_rows" => {
+                // DataFusion's sizes (64K, 1M) are powers of two as well.
+                let rows = text.parse().ok().or_else(|| {
+                    SessionContext::parse_capacity_limit(key, &text.to_ascii_uppercase()).ok()
+                });
+                self.with_segment_rows(rows.ok_or_else(|| bad_segment_rows(value))?)?
+            }
+            _ => {
+                return config_err!(
+                    "there is no setting segmented_join.{key}; there are segmented_join.enabled and segmented_join.segment_rows"
+                );
+            }
+        };
+        Ok(())
+    }
+
+    // `SHOW` finds a setting only under its full name.
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |name, value: String, description| ConfigEntry {
+            key: format!("{}.{name}", Self::PREFIX),
+            value: Some(value),
+            description,
+        };
+        vec![
+            entry(
+                "enabled",
+                self.enabled.to_string(),
+                "Run hash joins on the segmented hash join",
+            ),
+            entry(
+                "segment_rows",
+                self.segment_rows.to_string(),
+                "The most rows in a segment of a build side; a power of two",
+            ),
+        ]
+    }
+}

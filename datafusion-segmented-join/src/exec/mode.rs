@@ -1,0 +1,36 @@
+//! How a join's inputs are laid out over partitions.
+
+use std::any::Any;
+use std::fmt::{Debug, Display};
+
+use datafusion::common::Result;
+use datafusion::physical_plan::joins::HashJoinExec;
+
+/// The `mode=` that `EXPLAIN` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JoinMode {
+    /// One table, built by all partitions at once. Neither input needs an exchange.
+    Shared,
+    /// One table for each partition of two inputs that are partitioned by the keys.
+    Partitioned,
+    /// One table for each bucket of two inputs that are bucketed alike.
+    Colocated,
+    /// One table for each bucket; one input stays, and the other is routed by its hash.
+    BucketShuffle,
+}
+
+/// Vouches that two inputs can be joined partition by partition, and says in which order.
+///
+/// Its [`Display`] form appears in `EXPLAIN`, after the mode.
+pub trait BucketPairing: Any + Debug + Display + Send + Sync {
+    /// [`JoinMode::Colocated`] or [`JoinMode::BucketShuffle`].
+    fn mode(&self) -> JoinMode;
+
+    /// For each output partition, the input partitions that it joins, one after another. An input
+    /// partition that is not listed is not read.
+    fn schedule(&self) -> &[Vec<usize>];
+
+    /// Fails unless equal keys of `join`'s inputs still lie in partitions of the same number.
+    fn check(&self, join: &HashJoinExec) -> Result<()>;
+}

@@ -1,0 +1,41 @@
+//! Hints to the processor and the kernel. Each is a no-op where it is not available.
+
+use std::mem::MaybeUninit;
+
+/// How many rows ahead a loop prefetches: enough to cover a trip to main memory.
+pub const PREFETCH_DISTANCE: usize = 32;
+
+/// Data smaller than this stays in the second-level cache, where a prefetch only costs time.
+pub const CACHED_BYTES: usize = 512 << 10;
+
+/// Starts loading `items[index]`. An index out of bounds is harmless.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    let address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address, and every x86-64 has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, whatever the address, and changes no register.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Asks for huge pages under memory that is about to be filled and then read at random.
+pub fn advise_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = memory.as_ptr().align_offset(HUGE_PAGE).min(memory.len());
+    let aligned = &mut memory[skipped..];
+    let length = aligned.len() / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range lies inside `memory`, and this advice leaves its contents alone.
+        unsafe {
+            libc::madvise(aligned.as_mut_ptr().cast(), length, libc::MADV_HUGEPAGE);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! For rules that rewrite joins: repairing a plan around a rewrite, and installing the rule.
+
+mod reliance;
+mod repair;
+pub(crate) mod rule;
+mod session;
+
+pub use repair::replace_inputs;
+pub use session::{insert_rule, rebuild_context};

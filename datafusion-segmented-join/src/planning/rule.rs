@@ -1,0 +1,250 @@
+//! Puts [`SegmentedHashJoinExec`] in place of every `HashJoinExec`, and removes the exchanges that a
+//! shared table makes needless.
+//!
+//! ```text
+//! HashJoinExec: mode=Partitioned          SegmentedHashJoinExec: mode=Shared
+//!   RepartitionExec: Hash([a])       =>     build input
+//!     build input                           probe input
+//!   RepartitionExec: Hash([b])
+//!     probe input
+//! ```
+//!
+//! The walk carries down what the ancestors rely on. A join whose partitioning they rely on stays
+//! `Partitioned`, unless an exchange above it would move far fewer rows than the two beneath it.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::{AcrossPartitions, Partitioning};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::buffer::BufferExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
+};
+
+use super::reliance::{Reliance, on_order, on_partitioning};
+use super::repair::{can_restore, replace_inputs};
+use crate::{SegmentedHashJoinExec, SegmentedJoinConfig};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The physical optimizer rule around [`use_segmented_joins`], named `segmented_join`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct SegmentedJoinRule;
+
+impl PhysicalOptimizerRule for SegmentedJoinRule {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        use_segmented_joins(plan, options)
+    }
+
+    fn name(&self) -> &str {
+        "segmented_join"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Replaces every hash join in a fully optimized `plan`, if `segmented_join.enabled` is set.
+pub fn use_segmented_joins(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    if !SegmentedJoinConfig::of(options).enabled {
+        return Ok(plan);
+    }
+    rewrite(
+        plan,
+        Needs {
+            partitioning: Partitions::Any,
+            order: true,
+        },
+    )
+}
+
+/// What the ancestors need of a node's output.
+#[derive(Clone, Copy)]
+struct Needs {
+    partitioning: Partitions,
+    order: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Partitions {
+    Any,
+    /// A hash partitioning, which an exchange can restore.
+    Restorable,
+    /// Rows must stay where they are.
+    Fixed,
+}
+
+impl Needs {
+    fn of_input(self, node: &dyn ExecutionPlan, input: usize) -> Self {
+        let partitioning = match on_partitioning(node, input) {
+            Reliance::Never => Partitions::Any,
+            Reliance::PassedOn => self.partitioning,
+            Reliance::Always if can_restore(node.children()[input].output_partitioning()) => {
+                Partitions::Restorable
+            }
+            Reliance::Always => Partitions::Fixed,
+        };
+        let order = match on_order(node, input) {
+            Reliance::Never => false,
+            Reliance::PassedOn => self.order,
+            Reliance::Always => true,
+        };
+        Self {
+            partitioning,
+            order,
+        }
+    }
+
+    /// Whether `node` has an order for anything to rely on. A single partition may have one without
+    /// declaring it, once a projection has dropped the sort column.
+    fn order_of(self, node: &Plan) -> bool {
+        let constants = node.equivalence_properties().constants();
+        self.order
+            && (node.output_ordering().is_some()
+                || node.output_partitioning().partition_count() == 1
+                || constants
+                    .iter()
+                    .any(|constant| constant.across_partitions == AcrossPartitions::Heterogeneous))
+    }
+}
+
+// Plans can be thousands of nodes deep.
+#[recursive::recursive]
+fn rewrite(plan: Plan, needs: Needs) -> Result<Plan> {
+    let relax = |join: &SegmentedHashJoinExec| -> Result<Plan> {
+        Ok(Arc::new(join.promising_only(
+            needs.order_of(&plan),
+            needs.partitioning != Partitions::Any,
+        )?))
+    };
+    let node = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        match shared_inputs(&plan, join, needs)? {
+            Some(inputs) => {
+                let shared = SegmentedHashJoinExec::shared(
+                    &join.builder().with_new_children(inputs)?.build()?,
+                )?;
+                match join.mode {
+                    // Its partitioning is gone in any case.
+                    PartitionMode::Partitioned => Arc::new(shared.promising_only(false, false)?),
+                    _ => relax(&shared)?,
+                }
+            }
+            None => relax(&SegmentedHashJoinExec::partitioned(join)?)?,
+        }
+    } else if let Some(join) = plan.downcast_ref::<SegmentedHashJoinExec>() {
+        relax(join)?
+    } else {
+        plan
+    };
+    let inputs = node.children().into_iter().enumerate();
+    let inputs = inputs
+        .map(|(position, input)| rewrite(input.clone(), needs.of_input(node.as_ref(), position)));
+    replace_inputs(&node, inputs.collect::<Result<_>>()?)?.ok_or_else(|| {
+        internal_datafusion_err!(
+            "the segmented join rule lost a layout that {} relies on",
+            node.name()
+        )
+    })
+}
+
+/// The inputs for `join` in `Shared` mode, or `None` if it is better left `Partitioned`.
+fn shared_inputs(plan: &Plan, join: &HashJoinExec, needs: Needs) -> Result<Option<Vec<Plan>>> {
+    let (left, right) = (join.left(), join.right());
+    if join.mode != PartitionMode::Partitioned {
+        let gathered = left
+            .downcast_ref::<CoalescePartitionsExec>()
+            .filter(|gather| gather.fetch().is_none());
+        return Ok(Some(vec![
+            gathered.map_or(left, |gather| gather.input()).clone(),
+            right.clone(),
+        ]));
+    }
+    let is_worth_it = match needs.partitioning {
+        _ if needs.order_of(plan) => false,
+        Partitions::Any => costs_exchange(left) || costs_exchange(right),
+        Partitions::Restorable => is_selective(plan)?,
+        Partitions::Fixed => false,
+    };
+    let partitions = plan.output_partitioning().partition_count();
+    if !is_worth_it || partitions == 1 {
+        return Ok(None);
+    }
+    let mut probe = without_exchange(right)?;
+    if probe.output_partitioning().partition_count() < partitions {
+        probe = Arc::new(RepartitionExec::try_new(
+            probe,
+            Partitioning::RoundRobinBatch(partitions),
+        )?);
+    }
+    Ok(Some(vec![without_exchange(left)?, probe]))
+}
+
+fn as_hash_exchange(input: &Plan) -> Option<&RepartitionExec> {
+    let input = input
+        .downcast_ref::<BufferExec>()
+        .map_or(input, BufferExec::input);
+    input
+        .downcast_ref::<RepartitionExec>()
+        .filter(|exchange| matches!(exchange.partitioning(), Partitioning::Hash(..)))
+}
+
+fn without_exchange(input: &Plan) -> Result<Plan> {
+    match as_hash_exchange(input) {
+        Some(exchange) if input.is::<BufferExec>() => {
+            replace_children_if_necessary(input.clone(), vec![exchange.input().clone()])
+        }
+        Some(exchange) => Ok(exchange.input().clone()),
+        None => Ok(input.clone()),
+    }
+}
+
+/// Whether the partitioning of `input` comes from an exchange that only its consumer needs.
+fn costs_exchange(mut input: &Plan) -> bool {
+    loop {
+        let is_partitioned_join = input
+            .downcast_ref::<HashJoinExec>()
+            .is_some_and(|join| join.mode == PartitionMode::Partitioned);
+        if as_hash_exchange(input).is_some() || is_partitioned_join {
+            return true;
+        }
+        let mut inputs = input.children().into_iter().enumerate();
+        match inputs
+            .find(|(position, _)| on_partitioning(input.as_ref(), *position) == Reliance::PassedOn)
+        {
+            Some((_, next)) => input = next,
+            None => return false,
+        }
+    }
+}
+
+/// Whether the join is estimated to emit less than half the rows that its exchanges move.
+fn is_selective(join: &Plan) -> Result<bool> {
+    let context = StatisticsContext::new();
+    let rows = |plan: &Plan| -> Result<Option<usize>> {
+        Ok(context
+            .compute(plan.as_ref(), &StatisticsArgs::new())?
+            .num_rows
+            .get_value()
+            .copied())
+    };
+    let mut moved = 0usize;
+    for input in join
+        .children()
+        .into_iter()
+        .filter(|input| as_hash_exchange(input).is_some())
+    {
+        moved = moved.saturating_add(rows(input)?.unwrap_or(0));
+    }
+    Ok(rows(join)?.is_some_and(|emitted| emitted < moved / 2))
+}

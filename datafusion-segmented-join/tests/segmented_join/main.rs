@@ -1,0 +1,11 @@
+//! Tests of the segmented hash join, through its public API.
+
+mod columns;
+mod dynamic_filters;
+mod faults;
+mod memory;
+mod plans;
+mod property;
+mod session;
+mod settings;
+mod streams;
