@@ -25,7 +25,7 @@ pub use datafusion_segmented_join as segmented_join;
 ///
 /// The context keeps its tables, functions, rules and settings. A second call changes nothing.
 pub fn install(ctx: &SessionContext) {
-    let _ = ctx;
+    segmented_join::install(ctx);
 }
 
 /// Installs every feature on a session that is being built.
@@ -41,5 +41,5 @@ pub fn install(ctx: &SessionContext) {
 /// let ctx = SessionContext::from(datafusion_joins::install_on(builder).build());
 /// ```
 pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
-    builder
+    segmented_join::install_on(builder)
 }
