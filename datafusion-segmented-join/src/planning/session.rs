@@ -63,7 +63,7 @@ fn restore<F>(
     state: &mut SessionState,
     functions: fn(&SessionState) -> &HashMap<String, Arc<F>>,
     name_of: fn(&F) -> &str,
-    register: fn(&mut SessionState, Arc<F>) -> Result<Option<Arc<F>>>,
+    register: impl Fn(&mut SessionState, Arc<F>) -> Result<Option<Arc<F>>>,
 ) where
     F: PartialEq,
 {

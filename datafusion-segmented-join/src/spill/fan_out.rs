@@ -61,7 +61,7 @@ impl FanOut {
         keys.hash(0..keys.rows, self.seed, &mut hashes);
         hashes
             .iter_mut()
-            .for_each(|hash| *hash = ((*hash & self.hash_mask) >> 32) * self.count as u64 >> 32);
+            .for_each(|hash| *hash = (((*hash & self.hash_mask) >> 32) * self.count as u64) >> 32);
         (hashes, keys.without_nulls(|_| true))
     }
 }

@@ -183,7 +183,7 @@ impl Kind {
             }
             Union => {
                 let children = vec![of(DenseInt64), of(MediumString)];
-                let fields = children.iter().map(|child| item(child));
+                let fields = children.iter().map(item);
                 let fields = UnionFields::try_new([0, 1], fields).unwrap();
                 let type_ids = each().map(|n| n.unwrap_or(0) as i8 % 2).collect();
                 Arc::new(UnionArray::try_new(fields, type_ids, None, children).unwrap())
