@@ -27,6 +27,8 @@ mod memory;
 pub mod planning;
 mod spill;
 mod table;
+#[doc(hidden)]
+pub mod table_cache;
 mod tasks;
 mod testing;
 

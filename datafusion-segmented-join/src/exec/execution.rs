@@ -17,6 +17,7 @@ use super::inputs::Inputs;
 use super::pooled::Pool;
 use super::{SegmentedHashJoinExec, Strategy};
 use crate::join::{Batches, Build, Collector, Destination, Output, join};
+use crate::table_cache::Slot;
 use crate::tasks::in_parallel;
 
 /// What is left for one partition to do after a step that all partitions share.
@@ -155,14 +156,26 @@ fn build_one_table(
     let step = async move {
         let cx = &inputs.contexts[0];
         let may_pool = partitions > 1 && !in_place;
-        let collector = Collector::new(cx.clone(), inputs.budget(1))
+        let budget = inputs.budget(1);
+        let collector = Collector::new(cx.clone(), budget.clone())
             .with_tasks(
                 partitions
                     .max(builds.len())
                     .min(inputs.task().session_config().target_partitions()),
             )
             .shared_by(if may_pool { 1 } else { partitions });
-        let build = collector.collect(builds).await?;
+        let build = match Slot::find(cx, &inputs.left) {
+            None => collector.collect(builds).await?,
+            Some(slot) => match slot.get(&budget).await? {
+                None => slot.put(collector.collect(builds).await?),
+                Some(cached) => {
+                    for segment in &cached.resident.table.segments {
+                        filter.iter().try_for_each(|f| f.observe(&segment.batch))?;
+                    }
+                    cached
+                }
+            },
+        };
         filter.map_or(Ok(()), |filter| filter.publish())?;
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {
             let probes = inputs.contexts.iter().cloned().zip(probes).collect();

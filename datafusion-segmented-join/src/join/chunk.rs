@@ -9,6 +9,7 @@ use super::JoinContext;
 use super::visited::Visited;
 use crate::memory::{Budget, Held};
 use crate::table::{INDEX_BYTES_PER_ROW, Table};
+use crate::table_cache::Lease;
 
 /// The arrays, and the table's handles on them, apart from their buffers.
 const OVERHEAD_PER_COLUMN: usize = 256;
@@ -61,7 +62,9 @@ pub struct Resident {
     pub table: Arc<Table>,
     /// Empty unless the join type asks which build rows matched.
     pub visited: Visited,
-    _memory: Vec<Arc<Held>>,
+    /// What the join's budget pays for it.
+    pub bytes: usize,
+    _memory: Lease,
 }
 
 impl Resident {
@@ -95,7 +98,18 @@ impl Resident {
         Ok(Self {
             table: Arc::new(table),
             visited,
-            _memory: memory,
+            bytes,
+            _memory: Arc::new(memory),
         })
+    }
+
+    /// A table that a cache pays for. Only for joins that do not ask which build rows matched.
+    pub fn leased(table: Arc<Table>, lease: Lease) -> Self {
+        Self {
+            table,
+            visited: Visited::new(0),
+            bytes: 0,
+            _memory: lease,
+        }
     }
 }

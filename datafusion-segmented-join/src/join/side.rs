@@ -92,6 +92,13 @@ impl Side {
         Ok(batch_of(&self.schema, columns, batch.num_rows())?)
     }
 
+    /// How prepared batches are made from the input's: the computed keys, and the rest as text.
+    pub fn recipe(&self) -> (Vec<PhysicalExprRef>, String) {
+        let (keys, types): (_, Vec<_>) = self.computed_keys.iter().cloned().unzip();
+        let rest = (&self.input_columns, &self.key_columns, types);
+        (keys, format!("{rest:?}"))
+    }
+
     pub fn keys(&self, prepared: &RecordBatch) -> Keys {
         Keys::new(prepared, &self.key_columns)
     }

@@ -163,7 +163,7 @@ impl Budget {
         })
     }
 
-    fn room(&self) -> usize {
+    pub fn room(&self) -> usize {
         self.ceiling.map_or(usize::MAX, |ceiling| {
             ceiling.saturating_sub(self.pool.reserved())
         })
