@@ -1,0 +1,103 @@
+//! One sentence on how to mend a dangerous join.
+
+use datafusion::common::JoinType;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
+
+use crate::estimate::{Estimate, table_names};
+use crate::finding::Reason;
+use crate::policy::{Build, Join};
+
+const MOST_NAMES: usize = 4;
+
+pub(crate) fn hint(join: &Join, reason: Reason) -> String {
+    let build = name(join.left);
+    match (reason, join.build) {
+        (Reason::Cartesian, _) => product_hint(join),
+        (Reason::SecondBNLJ, _) => format!(
+            "a nested loop holds all of {build} in memory: add an equality to the condition, or \
+             put the smaller input first (LEFT JOIN becomes RIGHT JOIN)"
+        ),
+        (Reason::OversizedBroadcastFallback, Build::NullAware) => format!(
+            "NOT IN over nullable values holds all of {build} in memory: use NOT EXISTS if NULLs \
+             need no special treatment"
+        ),
+        (Reason::OversizedBroadcastFallback, Build::Whole) => format!(
+            "all of {build} is collected as the build side: select fewer of its rows or columns, \
+             or lower datafusion.optimizer.hash_join_single_partition_threshold and \
+             hash_join_single_partition_threshold_rows"
+        ),
+        (Reason::OversizedBroadcastFallback, Build::NotWhole) => format!(
+            "join_watchdog.strict is on, and neither {build} nor {} is small enough to broadcast: \
+             select fewer rows or columns of one",
+            name(join.right)
+        ),
+    }
+}
+
+fn product_hint(join: &Join) -> String {
+    let (mut larger, mut smaller) = (join.left, join.right);
+    // A forgotten table usually stands alone, against several that are joined properly.
+    if (smaller.tables.len(), larger.rows) < (larger.tables.len(), smaller.rows) {
+        (larger, smaller) = (smaller, larger);
+    }
+    let (one, other) = (name(larger), name(smaller));
+    if !join.keys.is_empty() {
+        return format!(
+            "the join key has a single value, so each row of {one} matches each row of {other}: \
+             join on a column that varies"
+        );
+    }
+    let is_subquery = !matches!(
+        join.join_type,
+        JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full
+    );
+    let filter = join.filter.map(|filter| filter.expression());
+    match filter.filter(|filter| !collect_columns(filter).is_empty()) {
+        None if is_subquery => format!(
+            "{one} is not connected to {other}: correlate the subquery by an equality, or give it \
+             LIMIT 1"
+        ),
+        None => format!("{one} is not connected to {other}: add a join condition"),
+        Some(filter) if split_conjunction(filter).into_iter().any(is_or_of_equality) => format!(
+            "an OR leaves {one} and {other} without a join key: split this OR into a UNION of \
+             joins"
+        ),
+        Some(_) => format!(
+            "each row of {one} is compared with each row of {other}: add an equality between \
+             them, such as on a day or a bucket of the range"
+        ),
+    }
+}
+
+fn is_or_of_equality(expr: &PhysicalExprRef) -> bool {
+    let Some(or) = as_binary(expr, Operator::Or) else {
+        return false;
+    };
+    let equates_columns = |expr: &PhysicalExprRef| {
+        as_binary(expr, Operator::Eq).is_some_and(|equality| {
+            !collect_columns(equality.left()).is_empty()
+                && !collect_columns(equality.right()).is_empty()
+        })
+    };
+    [or.left(), or.right()].into_iter().any(|branch| {
+        is_or_of_equality(branch) || split_conjunction(branch).into_iter().any(equates_columns)
+    })
+}
+
+fn as_binary(expr: &PhysicalExprRef, operator: Operator) -> Option<&BinaryExpr> {
+    expr.downcast_ref::<BinaryExpr>()
+        .filter(|binary| *binary.op() == operator)
+}
+
+fn name(input: &Estimate) -> String {
+    let names = table_names(&input.tables);
+    match names.as_slice() {
+        [] => "an unnamed input".to_owned(),
+        [name] => name.clone(),
+        _ if names.len() <= MOST_NAMES => format!("({})", names.join(", ")),
+        _ => format!("({}, ...)", names[..MOST_NAMES].join(", ")),
+    }
+}

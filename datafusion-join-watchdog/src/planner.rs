@@ -1,0 +1,52 @@
+//! Wraps the session's query planner, for two things that a physical rule cannot do by itself:
+//! see the logical plan, which has the tables' names, and add a rejection to `EXPLAIN`'s output.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::display::{PlanType, StringifiedPlan};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::explain::ExplainExec;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+
+use crate::finding::Rejection;
+use crate::scope;
+
+#[derive(Debug)]
+pub(crate) struct WatchedPlanner {
+    /// `None` stands for DataFusion's default planner.
+    pub inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+}
+
+#[async_trait]
+impl QueryPlanner for WatchedPlanner {
+    async fn create_physical_plan(
+        &self,
+        logical: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let default = DefaultPhysicalPlanner::default();
+        let work = match &self.inner {
+            Some(inner) => inner.create_physical_plan(logical, session),
+            None => default.create_physical_plan(logical, session),
+        };
+        let (plan, refused) = scope::planning(logical, work).await;
+        let plan = plan?;
+        match plan.downcast_ref::<ExplainExec>() {
+            Some(explain) if !refused.is_empty() => {
+                let mut rows = explain.stringified_plans().to_vec();
+                rows.extend(refused.into_iter().map(|finding| {
+                    let text = format!("{finding}\n{}", Rejection(finding.clone()));
+                    StringifiedPlan::new(PlanType::PhysicalPlanError, text)
+                }));
+                let explain = ExplainExec::new(plan.schema(), rows, explain.verbose());
+                Ok(Arc::new(explain))
+            }
+            _ => Ok(plan),
+        }
+    }
+}

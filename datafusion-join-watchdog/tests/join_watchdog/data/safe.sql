@@ -1,0 +1,36 @@
+-- One query a line, none with a dangerous join.
+SELECT * FROM lineitem JOIN orders ON l_orderkey = o_orderkey JOIN customer ON o_custkey = c_custkey
+SELECT * FROM lineitem a JOIN lineitem b USING (l_orderkey, l_linenumber)
+SELECT * FROM lineitem JOIN orders ON l_orderkey = o_orderkey WHERE o_orderkey = 7
+SELECT * FROM lineitem JOIN orders ON l_orderkey = o_orderkey AND l_linestatus = o_orderstatus WHERE o_orderstatus = 'F'
+SELECT * FROM (SELECT 1 AS k, * FROM lineitem) l JOIN (SELECT 1 AS k, * FROM orders) o ON l.k = o.k AND l_orderkey = o_orderkey
+SELECT * FROM (SELECT 1 AS k, l_tax FROM lineitem) l JOIN orders ON k = o_orderkey
+SELECT * FROM (SELECT CAST(NULL AS INT) AS k, l_tax FROM lineitem) l JOIN (SELECT CAST(NULL AS INT) AS k, o_clerk FROM orders) o ON l.k = o.k
+SELECT * FROM (SELECT random() AS k, l_tax FROM lineitem) l JOIN (SELECT random() AS k, o_clerk FROM orders) o ON l.k = o.k
+SELECT * FROM lineitem, orders WHERE o_orderkey = 7
+SELECT * FROM lineitem, orders WHERE o_orderkey IN (1, 2, 3, 4, 5, 6, 7)
+SELECT * FROM lineitem, orders WHERE o_orderkey BETWEEN 1000 AND 1100
+SELECT * FROM lineitem, orders WHERE o_orderkey < 100
+SELECT * FROM lineitem, customer WHERE c_name = 'Customer#000000001'
+SELECT * FROM lineitem, orders WHERE o_orderdate > DATE '2020-01-01'
+SELECT * FROM lineitem, orders WHERE o_comment IS NULL
+SELECT * FROM lineitem, orders WHERE o_orderkey = (SELECT max(o_orderkey) FROM orders)
+SELECT * FROM lineitem, orders LIMIT 10
+SELECT * FROM lineitem, (SELECT * FROM orders ORDER BY o_totalprice DESC LIMIT 10) o
+SELECT * FROM orders, (SELECT l_returnflag, l_linestatus, count(*) FROM lineitem GROUP BY 1, 2) l
+SELECT * FROM orders, (SELECT DISTINCT l_shipmode FROM lineitem) l
+SELECT * FROM orders, (SELECT DISTINCT l_quantity FROM lineitem) l
+SELECT * FROM lineitem, (SELECT extract(year FROM o_orderdate) AS y, count(*) FROM orders GROUP BY 1) o
+SELECT * FROM lineitem, (SELECT o_custkey % 10 AS b, count(*) FROM orders GROUP BY 1) o
+SELECT * FROM orders, (SELECT n_name, n_comment, n_nationkey, count(*) FROM customer JOIN nation ON c_nationkey = n_nationkey GROUP BY 1, 2, 3) n
+SELECT * FROM orders, (SELECT l_returnflag, sum(l_tax) FROM lineitem GROUP BY ROLLUP (l_returnflag)) l
+SELECT * FROM lineitem, (SELECT * FROM orders JOIN customer ON o_custkey = c_custkey WHERE c_custkey = 7) o
+SELECT * FROM lineitem LEFT JOIN nation ON l_suppkey < n_nationkey
+SELECT * FROM lineitem WHERE EXISTS (SELECT 1 FROM region WHERE r_regionkey > l_linenumber)
+SELECT * FROM lineitem WHERE l_orderkey NOT IN (SELECT o_orderkey FROM orders)
+SELECT * FROM nation WHERE nullif(n_nationkey, 1) NOT IN (SELECT nullif(l_suppkey, 1) FROM lineitem)
+SELECT * FROM lineitem WHERE NOT EXISTS (SELECT 1 FROM orders WHERE o_orderkey = l_orderkey)
+SELECT * FROM orders WHERE EXISTS (SELECT 1 FROM lineitem WHERE l_tax > 0 LIMIT 1)
+SELECT DISTINCT ON (o_custkey) o_custkey, l_tax FROM lineitem, orders WHERE l_orderkey + 0 = o_orderkey ORDER BY o_custkey
+SELECT l_orderkey FROM lineitem EXCEPT SELECT o_orderkey FROM orders
+SELECT * FROM supplier a JOIN supplier b ON a.s_acctbal < b.s_acctbal
