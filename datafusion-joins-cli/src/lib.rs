@@ -15,6 +15,7 @@ mod shell;
 mod size;
 mod stores;
 mod tables;
+mod watchdog;
 // Shared with this repository's benchmarks; not a stable interface.
 #[doc(hidden)]
 pub mod workload;
@@ -59,7 +60,8 @@ fn run_to_end(args: Args) -> Result<()> {
 
 /// Sends log records to standard error: warnings and errors, unless `RUST_LOG` says otherwise.
 fn show_warnings() {
-    let filter = env_logger::Env::default().default_filter_or("warn,aws_config=error");
+    let default = format!("warn,aws_config=error,{}", watchdog::log_filter());
+    let filter = env_logger::Env::default().default_filter_or(default);
     // An embedding program may have set a logger already, which then stays.
     let _ = env_logger::Builder::from_env(filter)
         .format(|line, record| writeln!(line, "{} {}", record.level(), record.args()))

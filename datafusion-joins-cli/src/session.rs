@@ -21,6 +21,7 @@ use datafusion_cli::pool_type::PoolType;
 
 use crate::args::EngineArgs;
 use crate::stores::Stores;
+use crate::watchdog;
 
 pub(crate) struct Session {
     pub ctx: SessionContext,
@@ -48,6 +49,7 @@ impl Session {
         let stores = Stores::new(&ctx);
         if !args.stock {
             datafusion_joins::install(&ctx);
+            watchdog::show_findings(&ctx);
         }
         Ok(Self {
             ctx,
@@ -80,6 +82,7 @@ impl Session {
     }
 
     async fn execute(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        watchdog::check_before_replacing(&self.ctx, &plan).await?;
         let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = &plan else {
             return self.ctx.execute_logical_plan(plan).await;
         };

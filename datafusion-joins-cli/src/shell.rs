@@ -7,6 +7,7 @@ use std::time::Instant;
 use datafusion::config::Dialect;
 use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_cli::print_options::PrintOptions;
+use datafusion_joins::join_watchdog::with_statement;
 
 use crate::args::Args;
 use crate::error::{Error, Result};
@@ -113,7 +114,10 @@ impl Shell {
 
     pub(crate) async fn run_statement(&self, sql: &str) -> Result<()> {
         let started = Instant::now();
-        let planned = self.session.plan(sql).await?;
-        print_result(planned, &self.print, started).await
+        let work = async {
+            let planned = self.session.plan(sql).await?;
+            print_result(planned, &self.print, started).await
+        };
+        with_statement(sql, work).await
     }
 }

@@ -19,6 +19,7 @@
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
+pub use datafusion_join_watchdog as join_watchdog;
 pub use datafusion_segmented_join as segmented_join;
 
 /// Installs every feature on an existing context.
@@ -26,6 +27,7 @@ pub use datafusion_segmented_join as segmented_join;
 /// The context keeps its tables, functions, rules and settings. A second call changes nothing.
 pub fn install(ctx: &SessionContext) {
     segmented_join::install(ctx);
+    join_watchdog::install(ctx);
 }
 
 /// Installs every feature on a session that is being built.
@@ -41,5 +43,6 @@ pub fn install(ctx: &SessionContext) {
 /// let ctx = SessionContext::from(datafusion_joins::install_on(builder).build());
 /// ```
 pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
+    let builder = join_watchdog::install_on(builder);
     segmented_join::install_on(builder)
 }

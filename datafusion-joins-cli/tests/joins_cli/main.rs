@@ -7,3 +7,4 @@ mod s3_endpoint;
 mod scripts;
 mod tables;
 mod tpch;
+mod watchdog;
