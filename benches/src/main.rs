@@ -7,6 +7,7 @@ mod sql_files;
 mod suite;
 mod tpcds;
 mod tpch;
+mod watchdog;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,8 @@ enum Command {
     Cases(cases::Args),
     /// Peak memory, and the cost of spilling
     Memory(memory::Args),
+    /// What the join watchdog adds to planning, and that it flags no benchmark query
+    Watchdog(watchdog::Args),
     #[command(hide = true)]
     Dfjoin(child::Args),
 }
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Tpcds(args) => block_on(tpcds::run(args)),
         Command::Cases(args) => cases::run(args),
         Command::Memory(args) => memory::run(args),
+        Command::Watchdog(args) => block_on(watchdog::run(args)),
         Command::Dfjoin(args) => return child::act_as_dfjoin(args),
     };
     match result {

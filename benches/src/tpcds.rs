@@ -28,7 +28,7 @@ pub async fn run(args: Args) -> Result<()> {
     .await
 }
 
-fn read_queries(dir: &Path) -> Result<Vec<Query>> {
+pub fn read_queries(dir: &Path) -> Result<Vec<Query>> {
     let mut queries = Vec::new();
     for path in sql_files::list(dir)? {
         let sql = fs::read_to_string(&path)?;
@@ -42,7 +42,7 @@ fn read_queries(dir: &Path) -> Result<Vec<Query>> {
     Ok(queries)
 }
 
-fn dataset(scale: f64) -> Result<Dataset> {
+pub fn dataset(scale: f64) -> Result<Dataset> {
     let session = SessionBuilder::new().with_scale_factor(scale).build()?;
     macro_rules! table {
         ($name:literal, $table:ident, $generator:ident) => {{

@@ -6,21 +6,29 @@ use tpchgen::q_and_a::answers_sf1;
 use crate::Result;
 use crate::suite::{self, Query};
 
-pub async fn run(args: suite::Args) -> Result<()> {
-    if args.scale.is_nan() || args.scale < tpch::MIN_SCALE {
+pub fn queries(scale: f64) -> Result<Vec<Query>> {
+    if scale.is_nan() || scale < tpch::MIN_SCALE {
         return Err(format!("the scale must be at least {}", tpch::MIN_SCALE).into());
     }
-    let name = |number| format!("q{number}");
-    let queries = tpch::queries(args.scale).map(|(number, sql)| Query {
+    let query = |(number, sql)| Query {
         name: name(number),
         sql,
-    });
+    };
+    Ok(tpch::queries(scale).map(query).collect())
+}
+
+fn name(number: i32) -> String {
+    format!("q{number}")
+}
+
+pub async fn run(args: suite::Args) -> Result<()> {
+    let queries = queries(args.scale)?;
     let has_answers = args.scale == 1.0;
     let check = |query: &Query, answer: &Answer| {
         let number = (1..=22).find(|&number| has_answers && name(number) == query.name)?;
         difference(number, answer, answers_sf1::answer(number)?)
     };
-    suite::run(&args, tpch::dataset(args.scale), queries.collect(), check).await?;
+    suite::run(&args, tpch::dataset(args.scale), queries, check).await?;
     if has_answers {
         println!("The rows are also those that tpchgen ships.");
     }
