@@ -30,6 +30,10 @@ use crate::estimate::Estimate;
 use crate::finding::Finding;
 use crate::policy::{Build, Join, judge};
 
+/// Without a size in bytes, DataFusion collects any input of up to 131,072 rows, which an ordinary
+/// dimension table can be. Its size is then our estimate alone, and must pass the limit clearly.
+const UNMEASURED_MARGIN: f64 = 2.0;
+
 pub(super) fn has_join(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.exists(|node| Ok(JoinNode::of(node.as_ref()).is_some()))
         .unwrap_or(true)
@@ -116,12 +120,15 @@ impl Walk<'_> {
         let rows = stats.num_rows.get_value().copied();
         let could_partition =
             self.options.execution.target_partitions > 1 && optimizer.repartition_joins;
-        let would_collect = match stats.total_byte_size.get_value() {
-            Some(&bytes) => bytes < optimizer.hash_join_single_partition_threshold,
-            None => rows.is_some_and(|it| it < optimizer.hash_join_single_partition_threshold_rows),
+        let (would_collect, margin) = match stats.total_byte_size.get_value() {
+            Some(&bytes) => (bytes < optimizer.hash_join_single_partition_threshold, 1.0),
+            None => {
+                let most_rows = optimizer.hash_join_single_partition_threshold_rows;
+                (rows.is_some_and(|rows| rows < most_rows), UNMEASURED_MARGIN)
+            }
         };
-        let expected = build.clone().limit(0, rows);
-        (could_partition || would_collect) && expected.passes(self.config.broadcast_limit())
+        let limit = margin * self.config.broadcast_limit();
+        (could_partition || would_collect) && build.clone().limit(0, rows).passes(limit)
     }
 }
 

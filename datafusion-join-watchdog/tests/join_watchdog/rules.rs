@@ -73,6 +73,19 @@ async fn a_build_side_that_datafusion_chooses_to_collect() {
 }
 
 #[tokio::test]
+async fn a_build_side_collected_for_its_row_count_must_be_twice_the_limit() {
+    // 65,536 rows of 256 bytes are twice the limit.
+    for (rows, found) in [(65_536, 0), (65_537, 1)] {
+        let session = Watched::with_rows(Checks::Both, 1 << 30, 1);
+        Phantom::of_text(rows, 256).register(&session.ctx, "t");
+        let reasons = session
+            .reasons("SELECT * FROM a JOIN t ON CAST(k AS VARCHAR) = text")
+            .await;
+        assert_eq!(reasons, [OversizedBroadcastFallback].repeat(found));
+    }
+}
+
+#[tokio::test]
 async fn an_ordinary_large_join_passes_however_it_runs() {
     let settings = [
         "execution.target_partitions = 1",

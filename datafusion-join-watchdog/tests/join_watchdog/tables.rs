@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::stats::Precision::{Exact, Inexact};
+use datafusion::common::stats::Precision::{Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
@@ -43,6 +43,14 @@ impl Phantom {
         let statistics = Statistics::new_unknown(&schema)
             .with_num_rows(Exact(rows))
             .with_total_byte_size(Exact(8 * rows));
+        Self::new(schema, statistics)
+    }
+
+    /// One column `text`, and no total size, as in a Parquet file.
+    pub fn of_text(rows: usize, width: usize) -> Self {
+        let schema = Schema::new(vec![Field::new("text", DataType::Utf8View, true)]);
+        let mut statistics = Statistics::new_unknown(&schema).with_num_rows(Exact(rows));
+        statistics.column_statistics[0].byte_size = Inexact(rows * width);
         Self::new(schema, statistics)
     }
 
@@ -93,10 +101,9 @@ pub fn tpch() -> Vec<(&'static str, Phantom)> {
         .collect();
     let table = |lines: &[Vec<&'static str>]| {
         let (fields, columns): (Vec<_>, Vec<_>) = lines.iter().map(|line| column(line)).unzip();
-        let bytes = columns.iter().filter_map(|it| it.byte_size.get_value());
         let statistics = Statistics {
             num_rows: Exact(lines[0][1].parse().unwrap()),
-            total_byte_size: Inexact(bytes.sum()),
+            total_byte_size: Absent,
             column_statistics: columns,
         };
         (lines[0][0], Phantom::new(Schema::new(fields), statistics))

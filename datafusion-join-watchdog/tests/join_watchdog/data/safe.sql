@@ -34,3 +34,4 @@ SELECT * FROM orders WHERE EXISTS (SELECT 1 FROM lineitem WHERE l_tax > 0 LIMIT 
 SELECT DISTINCT ON (o_custkey) o_custkey, l_tax FROM lineitem, orders WHERE l_orderkey + 0 = o_orderkey ORDER BY o_custkey
 SELECT l_orderkey FROM lineitem EXCEPT SELECT o_orderkey FROM orders
 SELECT * FROM supplier a JOIN supplier b ON a.s_acctbal < b.s_acctbal
+SELECT c_name, c_address, c_phone, c_comment, l_tax FROM customer, orders, lineitem WHERE c_custkey = o_custkey AND l_orderkey = o_orderkey AND o_orderdate BETWEEN DATE '1993-10-01' AND DATE '1993-12-31'
