@@ -2,7 +2,9 @@
 
 mod cases;
 mod child;
+mod joins;
 mod memory;
+mod serve;
 mod sql_files;
 mod suite;
 mod tpcds;
@@ -23,6 +25,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "dfjoin-bench")]
 enum Command {
+    /// Joins of in-memory tables beside stock
+    Joins(joins::Args),
     /// TPC-H beside stock, and at scale 1 against the published answers
     Tpch(suite::Args),
     /// TPC-DS beside stock
@@ -34,16 +38,20 @@ enum Command {
     /// What the join watchdog adds to planning, and that it flags no benchmark query
     Watchdog(watchdog::Args),
     #[command(hide = true)]
+    Serve(serve::Args),
+    #[command(hide = true)]
     Dfjoin(child::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Joins(args) => block_on(joins::run(args)),
         Command::Tpch(args) => block_on(tpch::run(args)),
         Command::Tpcds(args) => block_on(tpcds::run(args)),
         Command::Cases(args) => cases::run(args),
         Command::Memory(args) => memory::run(args),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
+        Command::Serve(args) => block_on(serve::run(args)),
         Command::Dfjoin(args) => return child::act_as_dfjoin(args),
     };
     match result {

@@ -20,8 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let queries = read_queries(&args.queries)
-        .map_err(|error| format!("cannot read {}: {error}", args.queries.display()))?;
+    let queries = read_queries(&args.queries)?;
     suite::run(&args.suite, dataset(args.suite.scale)?, queries, |_, _| {
         None
     })
@@ -29,6 +28,10 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 pub fn read_queries(dir: &Path) -> Result<Vec<Query>> {
+    read_files(dir).map_err(|error| format!("cannot read {}: {error}", dir.display()).into())
+}
+
+fn read_files(dir: &Path) -> Result<Vec<Query>> {
     let mut queries = Vec::new();
     for path in sql_files::list(dir)? {
         let sql = fs::read_to_string(&path)?;

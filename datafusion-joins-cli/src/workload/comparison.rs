@@ -11,7 +11,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
-use datafusion::prelude::DataFrame;
+use datafusion::prelude::{DataFrame, SessionContext};
 
 use super::Answer;
 use crate::args::EngineArgs;
@@ -38,30 +38,64 @@ pub struct Comparison {
     pub fault: Option<String>,
 }
 
-struct Run {
-    time: Duration,
-    hash_joins: usize,
-    sort_columns: Vec<usize>,
-    answer: Answer,
+/// One of the two [`Engines`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    /// `dfjoin --stock`.
+    Stock,
+    /// `dfjoin`.
+    Ours,
+}
+
+/// What one query did on one engine.
+pub struct Run {
+    /// From the text to the last batch.
+    pub time: Duration,
+    /// The stock hash joins in the plan.
+    pub hash_joins: usize,
+    /// The leading sort keys that are columns of the result.
+    pub sort_columns: Vec<usize>,
+    /// The rows.
+    pub answer: Answer,
 }
 
 impl Engines {
-    /// Opens both sessions with `--tables dir`.
-    pub async fn open(dir: &Path) -> Result<Self> {
-        let open = async |stock| -> Result<Session> {
+    /// Opens both sessions, with no tables.
+    pub async fn empty() -> Result<Self> {
+        let open = async |stock| {
             let args = EngineArgs {
                 stock,
                 ..EngineArgs::default()
             };
-            let session = Session::new(&args).await?;
-            let registered = register_tables(&session, dir).await;
-            registered.map_err(|error| exec_datafusion_err!("{error}"))?;
-            Ok(session)
+            Session::new(&args).await
         };
         Ok(Self {
             stock: open(true).await?,
             ours: open(false).await?,
         })
+    }
+
+    /// Opens both sessions with `--tables dir`.
+    pub async fn open(dir: &Path) -> Result<Self> {
+        let engines = Self::empty().await?;
+        for session in [&engines.stock, &engines.ours] {
+            let registered = register_tables(session, dir).await;
+            registered.map_err(|error| exec_datafusion_err!("{error}"))?;
+        }
+        Ok(engines)
+    }
+
+    /// Both contexts, for registering tables.
+    pub fn contexts(&self) -> [&SessionContext; 2] {
+        [&self.stock.ctx, &self.ours.ctx]
+    }
+
+    /// Runs `sql` once on one engine.
+    pub async fn run(&self, side: Side, sql: &str) -> Result<Run> {
+        match side {
+            Side::Stock => run(&self.stock, sql, false).await,
+            Side::Ours => run(&self.ours, sql, false).await,
+        }
     }
 
     /// Runs a statement without a result, such as SET, in both sessions.
@@ -136,7 +170,6 @@ fn count_hash_joins(plan: &Arc<dyn ExecutionPlan>) -> usize {
     below + usize::from(plan.is::<HashJoinExec>())
 }
 
-/// The leading sort keys that are columns of the result.
 fn sort_columns(plan: &Arc<dyn ExecutionPlan>) -> Vec<usize> {
     let is_one_stream = plan.output_partitioning().partition_count() == 1;
     let ordering = plan.output_ordering().filter(|_| is_one_stream);

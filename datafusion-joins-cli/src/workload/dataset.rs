@@ -97,7 +97,13 @@ impl Table {
         }
     }
 
-    fn file(&self, dir: &Path) -> PathBuf {
+    /// The table's name in SQL.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Where [`Dataset::write`] puts the table.
+    pub fn file(&self, dir: &Path) -> PathBuf {
         dir.join(format!("{}.parquet", self.name))
     }
 

@@ -6,5 +6,5 @@ mod dataset;
 pub mod tpch;
 
 pub use answer::{Answer, Cell};
-pub use comparison::{Comparison, Engines, Summary};
+pub use comparison::{Comparison, Engines, Run, Side, Summary};
 pub use dataset::{Dataset, Table};
