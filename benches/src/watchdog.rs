@@ -143,7 +143,7 @@ async fn print_findings(sessions: &[SessionContext; 4], queries: &[Query]) -> Re
     let mut count = 0;
     for query in queries {
         for session in [both_checks, analyzer] {
-            for finding in review(&session.sql(&query.sql).await?).await?.findings {
+            for finding in review(&session.sql(&query.sql).await?).await? {
                 println!("{}: {finding}", query.name);
                 count += 1;
             }

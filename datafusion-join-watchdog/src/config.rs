@@ -71,6 +71,10 @@ impl JoinWatchdogConfig {
         self
     }
 
+    pub(crate) fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
     /// Fields assigned from Rust have not been through `SET`, so each check calls this too.
     pub(crate) fn validate(&self) -> Result<()> {
         if !(self.broadcast_ratio > 0.0 && self.broadcast_ratio <= 1.0) {

@@ -1,9 +1,12 @@
 //! Puts the settings, the two checks and the planner wrapper into a session.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::prelude::SessionContext;
 
 use crate::analyzer::ShapeCheck;
@@ -58,9 +61,12 @@ impl Watchdog {
 
         let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
         rules.retain(|rule| rule.name() != RULE_NAME);
-        let selection = rules.iter().position(|it| it.name() == "join_selection");
+        // Rules that rewrite joins go just before or after `join_selection`, and so follow this
+        // one in any order of installation. A join that statistics answer for never runs.
+        let shortcut = AggregateStatistics::new();
+        let shortcut = rules.iter().position(|it| it.name() == shortcut.name());
         let size_check = Arc::new(SizeCheck(self.clone()));
-        rules.insert(selection.map_or(0, |index| index + 1), size_check);
+        rules.insert(shortcut.map_or(0, |index| index + 1), size_check);
 
         let planner = builder.query_planner();
         let is_watched = planner
@@ -78,6 +84,31 @@ fn rebuild(ctx: &SessionContext, change: impl FnOnce(SessionStateBuilder) -> Ses
     let state = ctx.state_ref();
     let mut state = state.write();
     let builder = SessionStateBuilder::new_from_existing(state.clone())
-        .with_session_id(state.session_id().to_owned());
+        .with_session_id(state.session_id().to_owned())
+        .with_scalar_functions(winners_last(state.scalar_functions(), |it| {
+            (it.name(), it.aliases())
+        }))
+        .with_aggregate_functions(winners_last(state.aggregate_functions(), |it| {
+            (it.name(), it.aliases())
+        }))
+        .with_window_functions(winners_last(state.window_functions(), |it| {
+            (it.name(), it.aliases())
+        }));
     *state = change(builder).build();
+}
+
+/// Building registers each function again, with its aliases. In no fixed order, a built-in could
+/// take back a name that the application had given to a function of its own.
+fn winners_last<F>(
+    registered: &HashMap<String, Arc<F>>,
+    names: fn(&F) -> (&str, &[String]),
+) -> Vec<Arc<F>> {
+    let holds_all_its_names = |function: &Arc<F>| {
+        let (own, aliases) = names(function);
+        let mut all = aliases.iter().map(String::as_str).chain([own]);
+        all.all(|name| (registered.get(name)).is_some_and(|it| Arc::ptr_eq(it, function)))
+    };
+    let mut functions: Vec<_> = registered.values().cloned().collect();
+    functions.sort_by_cached_key(holds_all_its_names);
+    functions
 }

@@ -19,8 +19,8 @@
 //!
 //! Two checks share one size estimator and one policy. The analyzer rule knows the sizes that
 //! table providers report, and can refuse a query before any table is asked for a scan. The
-//! physical check runs once DataFusion has chosen each join's operator and build side, and also
-//! knows the sizes of files. Neither changes the plan.
+//! physical check also knows the sizes of files, and the operator and build side that DataFusion
+//! chooses for each join. Neither changes the plan.
 //!
 //! [`Watchdog`] adds listeners and counters, and [`JoinWatchdogConfig`] holds the settings.
 
@@ -40,5 +40,5 @@ mod watchdog;
 pub use config::{Action, JoinWatchdogConfig};
 pub use finding::{Finding, Reason};
 pub use install::{install, install_on};
-pub use scope::{Review, review, with_statement};
+pub use scope::{review, with_statement};
 pub use watchdog::{Counters, LOG_TARGET, Watchdog};

@@ -4,12 +4,10 @@
 //! the same time on one session cannot see each other's.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::dataframe::DataFrame;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::finding::Finding;
 
@@ -43,23 +41,12 @@ pub fn with_statement<F: Future>(
     STATEMENT.scope(sql.into(), work)
 }
 
-/// A query's plan, and what the watchdog would say about it.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Review {
-    /// The physical plan, even if the policy would reject it.
-    pub plan: Arc<dyn ExecutionPlan>,
-    /// One finding for each dangerous join.
-    pub findings: Vec<Finding>,
-}
-
-/// Plans `query` without running it, and returns the findings instead of acting on them: nothing
-/// is logged, counted, rejected or passed to a listener.
-pub async fn review(query: &DataFrame) -> Result<Review> {
+/// Plans `query` without running it, and returns one finding for each dangerous join instead of
+/// acting on it: nothing is logged, counted, rejected or passed to a listener.
+pub async fn review(query: &DataFrame) -> Result<Vec<Finding>> {
     let planning = async {
-        let plan = query.create_physical_plan().await?;
-        let findings = REVIEWED.with(RefCell::take);
-        Ok(Review { plan, findings })
+        query.create_physical_plan().await?;
+        Ok(REVIEWED.with(RefCell::take))
     };
     REVIEWED.scope(RefCell::default(), planning).await
 }

@@ -13,6 +13,7 @@ use crate::finding::{Finding, Reason, Rejection, shorten};
 use crate::scope;
 
 /// The `log` target of the watchdog's warnings.
+#[doc(hidden)]
 pub const LOG_TARGET: &str = "datafusion_join_watchdog";
 
 const MOST_SQL_CHARS: usize = 4096;
@@ -89,7 +90,7 @@ impl Watchdog {
     ///
     /// It knows the sizes of in-memory tables and of providers that report statistics, but not of
     /// files. It follows the session's [`JoinWatchdogConfig`] if one is registered, and otherwise
-    /// this watchdog's.
+    /// this watchdog's. If only this watchdog's is locked, it follows that.
     pub fn analyzer_rule(&self) -> Arc<dyn AnalyzerRule + Send + Sync> {
         Arc::new(ShapeCheck::alone(self.clone()))
     }
@@ -100,7 +101,12 @@ impl Watchdog {
         options: &'a ConfigOptions,
     ) -> Option<&'a JoinWatchdogConfig> {
         static DEFAULT: LazyLock<JoinWatchdogConfig> = LazyLock::new(JoinWatchdogConfig::default);
-        let config = options.extensions.get().or(self.config.as_ref());
+        let own = self.config.as_ref();
+        // `SET` could loosen settings that were registered without the lock.
+        let keeps_lock = |registered: &&JoinWatchdogConfig| {
+            registered.is_locked() || !own.is_some_and(JoinWatchdogConfig::is_locked)
+        };
+        let config = options.extensions.get().filter(keeps_lock).or(own);
         Some(config.unwrap_or(&DEFAULT)).filter(|config| config.enabled)
     }
 

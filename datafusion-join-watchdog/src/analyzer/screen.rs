@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, Subquery};
 
 use crate::config::JoinWatchdogConfig;
-use crate::estimate::has_known_size;
+use crate::estimate::{Estimate, has_known_size};
 
 pub(super) fn may_have_finding(plan: &LogicalPlan, config: &JoinWatchdogConfig) -> bool {
     let is_join = |node: &_| matches!(node, LogicalPlan::Join(_) | LogicalPlan::Subquery(_));
@@ -156,12 +156,10 @@ fn doubtful_names(plan: &LogicalPlan) -> HashSet<String> {
             LogicalPlan::Join(join) => names.extend(join.filter.iter().flat_map(pinned)),
             LogicalPlan::TableScan(scan) => {
                 let provider = source_as_provider(&scan.source).ok();
-                if let Some(stats) = provider.and_then(|provider| provider.statistics()) {
+                if let Some(table) = provider.and_then(|it| Estimate::of_provider(it.as_ref())) {
                     let schema = scan.source.schema();
-                    let columns = schema.fields().iter().zip(&stats.column_statistics);
-                    let single = columns.filter(|(_, it)| {
-                        it.min_value.get_value().is_some() && it.min_value == it.max_value
-                    });
+                    let columns = schema.fields().iter().zip(table.constants());
+                    let single = columns.filter(|(_, is_constant)| *is_constant);
                     names.extend(single.map(|(field, _)| field.name().clone()));
                 }
             }

@@ -5,10 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{self, BinaryExpr, CastExpr, Literal, TryCastExpr};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 
 use super::sample::Sample;
 
@@ -84,49 +80,16 @@ impl Column {
             .or_else(|| distinct_strings(bounds?, encoded_width, rows))
             .or(column.spread().distinct)
             .map(|distinct| distinct.min(rows).max(1.0));
-        column.is_constant =
-            range.is_some_and(|(min, max)| min == max) && column.null_share == Some(0.0);
+        // The bounds of long strings may have been cut short, and are then inexact.
+        let is_one_value = bounds.is_some_and(|(min, max)| min == max && !min.is_null())
+            && (range.is_some() || stats.max_value.is_exact() == Some(true));
+        column.is_constant = is_one_value && column.null_share == Some(0.0);
         column.domain = distinct.unwrap_or(rows);
         column.values = Values::Known(Spread { distinct, range });
+        if column.is_constant && range.is_none() {
+            column.pin();
+        }
         column
-    }
-
-    /// The result of `expr` over `inputs`, if anything is known about it.
-    pub fn of_expr(expr: &PhysicalExprRef, inputs: &[Self]) -> Option<Self> {
-        if let Some(column) = expr.downcast_ref::<expressions::Column>() {
-            return inputs.get(column.index()).cloned();
-        }
-        if is_constant(expr, inputs) {
-            let mut constant = Self::of_type(&DataType::Null, None);
-            constant.pin();
-            return Some(constant);
-        }
-        let operand = |expr| Self::of_expr(expr, inputs);
-        let (mut column, distinct) = if let Some(cast) = expr.downcast_ref::<CastExpr>() {
-            (operand(cast.expr())?, None)
-        } else if let Some(cast) = expr.downcast_ref::<TryCastExpr>() {
-            (operand(cast.expr())?, None)
-        } else {
-            let binary = expr.downcast_ref::<BinaryExpr>()?;
-            let literal = number(binary.right().downcast_ref::<Literal>()?.value())?;
-            match binary.op() {
-                Operator::Plus | Operator::Minus | Operator::Multiply => {
-                    (operand(binary.left())?, None)
-                }
-                Operator::Modulo => (operand(binary.left())?, Some(literal.abs().max(1.0))),
-                _ => return None,
-            }
-        };
-        // A cast between numbers leaves them where they were; one from a timestamp merges them.
-        let keeps_range = column.is_integer && expr.downcast_ref::<BinaryExpr>().is_none();
-        if !keeps_range {
-            column.values = Values::Known(Spread {
-                distinct: distinct.or(column.spread().distinct),
-                range: None,
-            });
-        }
-        column.domain = column.domain.min(distinct.unwrap_or(f64::INFINITY));
-        Some(column)
     }
 
     /// The same values, held as `data_type`.
@@ -175,40 +138,6 @@ impl Column {
             distinct: columns().map(|column| column.distinct()).sum(),
             range: ranges.and_then(|ranges| ranges.into_iter().reduce(widest)),
         });
-    }
-}
-
-/// Whether `expr` gives every row the same value, and that is not the NULL literal.
-pub(super) fn is_constant(expr: &PhysicalExprRef, inputs: &[Column]) -> bool {
-    fn reads_only_constants(expr: &PhysicalExprRef, inputs: &[Column]) -> bool {
-        match expr.downcast_ref::<expressions::Column>() {
-            Some(column) => inputs.get(column.index()).is_some_and(|it| it.is_constant),
-            None if cancels_out(expr) => true,
-            None => (expr.children().into_iter()).all(|it| reads_only_constants(it, inputs)),
-        }
-    }
-    match expr.downcast_ref::<Literal>() {
-        Some(literal) => !literal.value().is_null(),
-        None => reads_only_constants(expr, inputs) && !is_volatile(expr),
-    }
-}
-
-/// `x * 0`, `x % 1` and `x - x`, which DataFusion leaves alone when `x` may be NULL.
-fn cancels_out(expr: &PhysicalExprRef) -> bool {
-    let Some(binary) = expr.downcast_ref::<BinaryExpr>() else {
-        return false;
-    };
-    let integer = |expr: &PhysicalExprRef| {
-        let value = expr.downcast_ref::<Literal>()?.value();
-        number(value).filter(|_| value.data_type().is_integer())
-    };
-    match binary.op() {
-        Operator::Multiply => [binary.left(), binary.right()]
-            .map(integer)
-            .contains(&Some(0.0)),
-        Operator::Modulo => integer(binary.right()) == Some(1.0),
-        Operator::Minus => binary.left() == binary.right(),
-        _ => false,
     }
 }
 

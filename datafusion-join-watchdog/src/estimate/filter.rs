@@ -7,7 +7,8 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 
 use super::Estimate;
-use super::column::{Column, Spread, Values, is_constant, number};
+use super::column::{Column, Spread, Values, number};
+use super::expression::is_constant;
 
 /// Kept by an equality or a pattern that statistics say nothing about.
 const MATCH_SHARE: f64 = 0.1;

@@ -5,7 +5,8 @@ use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalExprRef;
 
 use super::Estimate;
-use super::column::{Column, is_constant};
+use super::column::Column;
+use super::expression::is_constant;
 use crate::policy::Join;
 
 /// Kept by an anti join.

@@ -5,6 +5,7 @@
 //! too few rows, and give up where a guess could be far too many.
 
 mod column;
+mod expression;
 mod filter;
 mod join;
 mod sample;
@@ -15,10 +16,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, internal_err};
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, create_udf};
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
 use column::Column;
@@ -51,10 +53,21 @@ pub(crate) fn table_names<'a>(tables: impl IntoIterator<Item = &'a Table>) -> Ve
     names
 }
 
-/// Estimates are made over physical expressions. One that holds a subquery has no such form yet.
+/// Estimates are made over physical expressions.
 pub(crate) fn to_physical(expr: &Expr, schema: &DFSchema) -> Option<PhysicalExprRef> {
+    let replace_subquery = |expr: Expr| {
+        if !matches!(expr, Expr::ScalarSubquery(_)) {
+            return Ok(Transformed::no(expr));
+        }
+        // It has no physical form yet. To an estimate, it is a function without arguments.
+        let never_called = Arc::new(|_: &[_]| internal_err!("an estimate ran a subquery"));
+        let (data_type, volatility) = (expr.get_type(schema)?, Volatility::Stable);
+        let stand_in = create_udf("subquery", Vec::new(), data_type, volatility, never_called);
+        Ok(Transformed::yes(stand_in.call(Vec::new())))
+    };
+    let expr = expr.clone().transform(replace_subquery).ok()?.data;
     let context = PhysicalPlanningContext::default();
-    create_physical_expr(expr, schema, &ExecutionProps::new(), &context).ok()
+    create_physical_expr(&expr, schema, &ExecutionProps::new(), &context).ok()
 }
 
 impl Estimate {
@@ -75,6 +88,11 @@ impl Estimate {
     /// Whether the input is known to hold more than `bytes`.
     pub fn passes(&self, bytes: f64) -> bool {
         self.bytes().is_some_and(|own| own > bytes)
+    }
+
+    /// For each column, whether it holds a single value.
+    pub fn constants(&self) -> impl Iterator<Item = bool> {
+        self.columns.iter().map(|column| column.is_constant)
     }
 
     pub fn first_position(&self) -> Option<usize> {

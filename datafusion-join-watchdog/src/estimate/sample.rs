@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, Scalar};
+use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::common::ScalarValue;
 
 use super::column::{Spread, number};
@@ -31,6 +32,21 @@ impl Sample {
 
     pub fn spread(&self) -> Spread {
         *self.spread.get_or_init(|| self.examine())
+    }
+
+    /// Whether every row of the sampled arrays holds one value, and that is not NULL.
+    pub fn is_one_value(&self) -> bool {
+        let Some(first) = self.arrays.first().map(|array| array.slice(0, 1)) else {
+            return false;
+        };
+        let value = Scalar::new(first);
+        let holds_value = |array: &ArrayRef| {
+            eq(array, &value).is_ok_and(|equal| equal.true_count() == array.len())
+        };
+        // The last rows settle it for most columns.
+        let last_row = |array: &ArrayRef| array.slice(array.len() - 1, 1);
+        self.arrays.iter().all(|it| holds_value(&last_row(it)))
+            && self.arrays.iter().all(holds_value)
     }
 
     fn examine(&self) -> Spread {

@@ -119,7 +119,9 @@ impl Estimate {
                 column.width = bytes as f64 / array.len() as f64;
             }
             let arrays = sampled.clone().map(|batch| Arc::clone(batch.column(index)));
-            column.values = Values::InMemory(Arc::new(Sample::new(arrays.collect(), rows)));
+            let sample = Sample::new(arrays.collect(), rows);
+            column.is_constant = sample.is_one_value();
+            column.values = Values::InMemory(Arc::new(sample));
         }
         estimate
     }

@@ -34,8 +34,12 @@ impl Scans {
         Self(scans)
     }
 
-    pub fn estimate(&mut self, leaf: &dyn ExecutionPlan) -> Estimate {
-        let measured = measure(leaf);
+    pub fn estimate(
+        &mut self,
+        leaf: &dyn ExecutionPlan,
+        statistics: &StatisticsContext,
+    ) -> Estimate {
+        let measured = measure(leaf, statistics);
         let scan = self.take_match(leaf, measured.as_ref().and_then(|it| it.rows));
         let mut estimate = measured
             // A provider may report statistics although its scan does not.
@@ -81,12 +85,15 @@ impl Scans {
 }
 
 /// What a node's own statistics say of its output.
-pub(super) fn from_statistics(plan: &dyn ExecutionPlan) -> Option<Estimate> {
-    let stats = StatisticsContext::new().compute(plan, &StatisticsArgs::new());
+pub(super) fn from_statistics(
+    plan: &dyn ExecutionPlan,
+    statistics: &StatisticsContext,
+) -> Option<Estimate> {
+    let stats = statistics.compute(plan, &StatisticsArgs::new());
     Estimate::of_statistics(stats.ok()?.as_ref(), &plan.schema())
 }
 
-fn measure(leaf: &dyn ExecutionPlan) -> Option<Estimate> {
+fn measure(leaf: &dyn ExecutionPlan, statistics: &StatisticsContext) -> Option<Estimate> {
     let schema = leaf.schema();
     if let Some(memory) = source::<MemorySourceConfig>(leaf) {
         let all = || (0..schema.fields().len()).collect();
@@ -99,7 +106,7 @@ fn measure(leaf: &dyn ExecutionPlan) -> Option<Estimate> {
     {
         return Estimate::of_series(&*generator.read(), &schema);
     }
-    from_statistics(leaf)
+    from_statistics(leaf, statistics)
 }
 
 fn is_source_of(scan: &TableScan, leaf: &dyn ExecutionPlan, rows: Option<f64>) -> bool {

@@ -20,48 +20,87 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::statistics::StatisticsContext;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
+use super::collection::Collection;
 use super::scans::{Scans, from_statistics};
 use crate::config::JoinWatchdogConfig;
 use crate::estimate::Estimate;
 use crate::finding::Finding;
 use crate::policy::{Build, Join, judge};
 
-/// Without a size in bytes, DataFusion collects any input of up to 131,072 rows, which an ordinary
-/// dimension table can be. Its size is then our estimate alone, and must pass the limit clearly.
-const UNMEASURED_MARGIN: f64 = 2.0;
-
 pub(super) fn has_join(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.exists(|node| Ok(JoinNode::of(node.as_ref()).is_some()))
         .unwrap_or(true)
 }
 
+/// Whether any choice that `JoinSelection` may make for `plan` would give a finding.
+pub(super) fn may_have_finding(
+    plan: &Arc<dyn ExecutionPlan>,
+    logical: Option<&LogicalPlan>,
+    config: &JoinWatchdogConfig,
+    options: &ConfigOptions,
+) -> bool {
+    let collection = Collection::new(config, options);
+    let mut doubtful = false;
+    for_each_join(plan, logical, &collection, |node, mut join| {
+        let inputs = node.children();
+        let mut sides = inputs.iter().zip([join.left, join.right]);
+        doubtful |= if join.keys.is_empty() {
+            let threshold = config.broadcast_threshold as f64;
+            join.join_type != JoinType::Inner && sides.any(|(_, side)| side.passes(threshold))
+        } else {
+            sides.any(|(input, side)| collection.may_take_too_much(input.as_ref(), side))
+        };
+        if join.build == Build::Whole {
+            join.build = Build::NotWhole;
+        }
+        doubtful = doubtful || judge(&join, config).is_some();
+    });
+    doubtful
+}
+
+/// The findings in a plan that has been through `JoinSelection`.
 pub(super) fn findings(
     plan: &Arc<dyn ExecutionPlan>,
     logical: Option<&LogicalPlan>,
     config: &JoinWatchdogConfig,
     options: &ConfigOptions,
 ) -> Vec<Finding> {
+    let collection = Collection::new(config, options);
+    let mut findings = Vec::new();
+    for_each_join(plan, logical, &collection, |node, mut join| {
+        if let Some(hash_join) = node.downcast_ref::<HashJoinExec>()
+            && join.build == Build::Whole
+            && !collection.took_too_much(hash_join.left().as_ref(), join.left)
+        {
+            join.build = Build::NotWhole;
+        }
+        findings.extend(judge(&join, config));
+    });
+    findings
+}
+
+fn for_each_join(
+    plan: &Arc<dyn ExecutionPlan>,
+    logical: Option<&LogicalPlan>,
+    collection: &Collection,
+    mut visit: impl FnMut(&dyn ExecutionPlan, Join),
+) {
     let mut walk = Walk {
-        config,
-        options,
         scans: Scans::of(logical),
-        statistics: StatisticsContext::new(),
-        findings: Vec::new(),
+        statistics: &collection.statistics,
+        visit: &mut visit,
     };
     walk.estimate(plan.as_ref());
-    walk.findings
 }
 
 struct Walk<'a> {
-    config: &'a JoinWatchdogConfig,
-    options: &'a ConfigOptions,
     scans: Scans,
-    statistics: StatisticsContext,
-    findings: Vec<Finding>,
+    statistics: &'a StatisticsContext,
+    visit: &'a mut dyn FnMut(&dyn ExecutionPlan, Join),
 }
 
 impl Walk<'_> {
@@ -71,11 +110,11 @@ impl Walk<'_> {
             inputs.push(self.estimate(child.as_ref()));
         }
         let output = if inputs.is_empty() {
-            self.scans.estimate(plan)
+            self.scans.estimate(plan, self.statistics)
         } else if let (Some(join), [left, right]) = (JoinNode::of(plan), inputs.as_slice()) {
             self.join(plan, &join, left, right)
         } else {
-            operator(plan, inputs)
+            operator(plan, inputs, self.statistics)
         };
         output.fitted_to(&plan.schema()).limit(0, plan.fetch())
     }
@@ -87,7 +126,7 @@ impl Walk<'_> {
         left: &Estimate,
         right: &Estimate,
     ) -> Estimate {
-        let mut join = Join {
+        let join = Join {
             join_type: node.join_type,
             left,
             right,
@@ -95,45 +134,21 @@ impl Walk<'_> {
             filter: node.filter.as_ref(),
             build: node.build,
         };
-        if let Some(hash_join) = plan.downcast_ref::<HashJoinExec>()
-            && join.build == Build::Whole
-            && left.passes(self.config.broadcast_limit())
-            && !self.collects_too_much(hash_join, left)
-        {
-            join.build = Build::NotWhole;
-        }
-        self.findings.extend(judge(&join, self.config));
+        let output = join.output();
+        (self.visit)(plan, join);
         match node.projection {
-            Some(indices) => join.output().select(indices),
-            None => join.output(),
+            Some(indices) => output.select(indices),
+            None => output,
         }
-    }
-
-    /// Whether DataFusion collects this build side by choice, and expects so many rows of it that
-    /// it passes the limit. Where the two estimates differ, the smaller counts.
-    fn collects_too_much(&self, join: &HashJoinExec, build: &Estimate) -> bool {
-        let input = join.left().as_ref();
-        let Ok(stats) = self.statistics.compute(input, &StatisticsArgs::new()) else {
-            return false;
-        };
-        let optimizer = &self.options.optimizer;
-        let rows = stats.num_rows.get_value().copied();
-        let could_partition =
-            self.options.execution.target_partitions > 1 && optimizer.repartition_joins;
-        let (would_collect, margin) = match stats.total_byte_size.get_value() {
-            Some(&bytes) => (bytes < optimizer.hash_join_single_partition_threshold, 1.0),
-            None => {
-                let most_rows = optimizer.hash_join_single_partition_threshold_rows;
-                (rows.is_some_and(|rows| rows < most_rows), UNMEASURED_MARGIN)
-            }
-        };
-        let limit = margin * self.config.broadcast_limit();
-        (could_partition || would_collect) && build.clone().limit(0, rows).passes(limit)
     }
 }
 
 /// Any node with inputs, other than a join.
-fn operator(plan: &dyn ExecutionPlan, mut inputs: Vec<Estimate>) -> Estimate {
+fn operator(
+    plan: &dyn ExecutionPlan,
+    mut inputs: Vec<Estimate>,
+    statistics: &StatisticsContext,
+) -> Estimate {
     let schema = plan.schema();
     if plan.is::<UnionExec>() {
         return Estimate::union(inputs, &schema);
@@ -162,7 +177,7 @@ fn operator(plan: &dyn ExecutionPlan, mut inputs: Vec<Estimate>) -> Estimate {
         input
     } else {
         inputs.insert(0, input);
-        from_statistics(plan)
+        from_statistics(plan, statistics)
             .unwrap_or_else(|| Estimate::of_rows(None, &schema))
             .reading(inputs)
     }

@@ -138,9 +138,8 @@ async fn a_review_returns_findings_instead_of_acting_on_them() {
         let session = Watched::with_rows(checks, 1 << 30, 1 << 30);
         session.set("action", "reject").await;
         let query = session.ctx.sql("SELECT * FROM a, b").await.unwrap();
-        let review = review(&query).await.unwrap();
-        assert_eq!(review.plan.schema().fields().len(), 2);
-        let reasons: Vec<_> = review.findings.iter().map(|it| it.reason).collect();
+        let findings = review(&query).await.unwrap();
+        let reasons: Vec<_> = findings.iter().map(|it| it.reason).collect();
         assert_eq!(reasons, [Reason::Cartesian]);
         assert_eq!(session.heard(), []);
         assert_eq!(session.watchdog.counters(), Default::default());

@@ -4,15 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{ColumnarValue, LogicalPlan, Volatility, create_udf};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion::prelude::SessionContext;
-use datafusion_join_watchdog::{Reason, Watchdog, install, install_on};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_join_watchdog::{Reason, Watchdog, install, install_on, review};
 
 use crate::session::{Checks, Watched};
 use crate::tables::Phantom;
@@ -53,11 +57,6 @@ async fn installing_again_keeps_tables_settings_and_listeners() {
         .iter()
         .map(|it| it.name())
         .collect();
-    assert!(
-        rules
-            .windows(2)
-            .any(|it| it == ["join_selection", "join_watchdog"])
-    );
     let analyzer = state.analyzer().rules.iter().map(|it| it.name());
     assert_eq!(
         analyzer
@@ -86,5 +85,76 @@ async fn the_applications_planner_plans_whenever_it_was_set() {
         query.create_physical_plan().await.unwrap();
         assert_eq!(planner.0.load(Ordering::Relaxed), 1);
         assert_eq!(watchdog.counters().cartesian, 1);
+    }
+}
+
+/// Stands for a rule that reorders joins or swaps their sides: no join is left after it.
+#[derive(Debug)]
+struct Rewrite;
+
+impl PhysicalOptimizerRule for Rewrite {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(EmptyExec::new(plan.schema())))
+    }
+
+    fn name(&self) -> &str {
+        "rewrite"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+}
+
+#[tokio::test]
+async fn datafusions_own_choice_is_judged_whichever_rule_is_installed_first() {
+    for (watchdog_first, offset) in [(true, 0), (true, 1), (false, 0), (false, 1)] {
+        let add_rewrite = |mut builder: SessionStateBuilder| {
+            let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+            let selection = rules.iter().position(|it| it.name() == "join_selection");
+            rules.insert(selection.unwrap() + offset, Arc::new(Rewrite));
+            builder
+        };
+        let config = SessionConfig::new().with_target_partitions(4);
+        let builder = SessionStateBuilder::new().with_config(config);
+        let builder = match watchdog_first {
+            true => add_rewrite(install_on(builder)),
+            false => install_on(add_rewrite(builder)),
+        };
+        let ctx = SessionContext::from(builder.with_default_features().build());
+        Phantom::of_rows(1 << 30).register(&ctx, "fact");
+        Phantom::of_text(100_000, 1000).register(&ctx, "wide");
+        // DataFusion swaps the inputs, and collects `wide` for its few rows.
+        let sql = "SELECT * FROM fact JOIN wide ON CAST(k AS VARCHAR) = text";
+        let query = ctx.sql(sql).await.unwrap();
+        let findings = review(&query).await.unwrap();
+        let reasons: Vec<_> = findings.iter().map(|it| it.reason).collect();
+        assert_eq!(reasons, [Reason::OversizedBroadcastFallback]);
+        assert!(findings[0].hint.starts_with("all of wide is collected"));
+        assert!(
+            query
+                .create_physical_plan()
+                .await
+                .unwrap()
+                .is::<EmptyExec>()
+        );
+    }
+}
+
+#[test]
+fn a_function_keeps_the_name_that_it_took_from_a_built_in() {
+    // The order in which functions are registered again differs from one run to the next.
+    for _ in 0..20 {
+        let ctx = SessionContext::new();
+        let echo = Arc::new(|args: &[ColumnarValue]| Ok(args[0].clone()));
+        let (text, volatility) = (DataType::Utf8, Volatility::Immutable);
+        let own = create_udf("length", vec![text.clone()], text, volatility, echo);
+        ctx.register_udf(own);
+        install(&ctx);
+        assert_eq!(ctx.state().scalar_functions()["length"].name(), "length");
     }
 }

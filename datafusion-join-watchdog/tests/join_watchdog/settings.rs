@@ -132,3 +132,15 @@ async fn a_locked_policy_can_be_tightened_but_not_loosened() {
     );
     session.plan("SELECT * FROM a, b").await.unwrap_err();
 }
+
+#[tokio::test]
+async fn the_analyzer_rule_keeps_its_lock_beside_unlocked_settings() {
+    let session = Watched::with_rows(Checks::AnalyzerOnly, 1 << 30, 1 << 30);
+    let mut config = JoinWatchdogConfig::default();
+    config.action = Action::Reject;
+    let locked = Watchdog::new().with_config(config.locked());
+    session.ctx.add_analyzer_rule(locked.analyzer_rule());
+    session.set("enabled", false).await;
+    session.plan("SELECT * FROM a, b").await.unwrap_err();
+    assert_eq!(locked.counters().rejected_queries, 1);
+}

@@ -185,3 +185,34 @@ async fn an_unknown_size_passes_no_limit() {
     assert_eq!(session.reasons("SELECT * FROM a, unknown").await, []);
     assert_eq!(session.reasons(PRODUCT).await, [Cartesian]);
 }
+
+#[tokio::test]
+async fn a_stored_column_with_one_value_makes_no_key() {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join("t.parquet");
+    let rows = "SELECT 7 AS number, 'EU' AS zone, CAST(NULL AS INT) AS nothing, value AS id \
+                FROM range(100000)";
+    let in_memory = [format!("CREATE TABLE t AS {rows}")];
+    let in_parquet = [
+        format!("COPY ({rows}) TO '{}'", file.display()),
+        format!(
+            "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}'",
+            file.display()
+        ),
+    ];
+    for (checks, setup) in [
+        (Checks::Both, &in_memory[..]),
+        (Checks::AnalyzerOnly, &in_memory),
+        (Checks::Both, &in_parquet),
+    ] {
+        let session = Watched::new(checks);
+        for statement in setup {
+            session.run(statement).await;
+        }
+        for (keys, found) in [("number", 1), ("zone", 1), ("nothing", 0), ("zone, id", 0)] {
+            let sql = format!("SELECT * FROM t a JOIN t b USING ({keys})");
+            let reasons = session.reasons(&sql).await;
+            assert_eq!(reasons, [Cartesian].repeat(found), "{setup:?} {keys}");
+        }
+    }
+}

@@ -31,3 +31,27 @@ WITH RECURSIVE r AS (SELECT c_custkey + p_partkey AS n FROM customer, part UNION
 SELECT * FROM lineitem JOIN orders ON l_orderkey * 0 = o_orderkey * 0
 SELECT * FROM lineitem JOIN orders ON l_orderkey - l_orderkey = nullif(o_orderkey, 1) % 1
 SELECT * FROM orders WHERE EXISTS (SELECT 1 FROM lineitem WHERE l_tax > 0)
+SELECT * FROM lineitem, (SELECT DISTINCT lower(c_name) FROM customer) c
+SELECT * FROM lineitem, (SELECT o_orderkey / 10 AS bucket, count(*) FROM orders GROUP BY 1) o
+SELECT * FROM lineitem, customer WHERE lower(c_mktsegment) = 'building'
+SELECT * FROM lineitem, orders WHERE l_orderkey = l_orderkey
+SELECT * FROM lineitem JOIN orders ON o_orderkey = o_custkey OR o_orderstatus = 'F'
+SELECT * FROM lineitem JOIN orders ON NOT (l_orderkey = o_orderkey)
+SELECT * FROM lineitem JOIN orders ON l_orderkey = o_orderkey OR 1 = 1
+SELECT * FROM lineitem JOIN orders ON l_extendedprice - o_totalprice > (SELECT avg(c_acctbal) FROM customer)
+SELECT * FROM lineitem JOIN orders ON l_linenumber = 1 AND o_shippriority = 0
+SELECT * FROM lineitem JOIN part ON starts_with(l_comment, p_name)
+SELECT * FROM customer JOIN supplier ON c_acctbal > s_acctbal
+SELECT * FROM (SELECT c_name FROM customer) c NATURAL JOIN (SELECT o_clerk FROM orders) o
+SELECT * FROM partsupp, part, supplier WHERE ps_suppkey = s_suppkey
+SELECT * FROM lineitem LEFT JOIN orders ON o_orderstatus = 'F'
+SELECT * FROM orders LEFT ANTI JOIN lineitem ON l_shipdate < o_orderdate
+SELECT * FROM (SELECT o_custkey, sum(o_totalprice) AS s FROM orders GROUP BY 1) a JOIN (SELECT o_custkey, sum(o_totalprice) AS s FROM orders GROUP BY 1) b ON a.s < b.s
+SELECT * FROM (SELECT o_orderkey FROM orders UNION SELECT l_orderkey FROM lineitem) k, part
+SELECT * FROM (SELECT * FROM orders OFFSET 10) o, part
+SELECT * FROM (SELECT * FROM orders WHERE o_custkey IN (SELECT c_custkey FROM customer)) o, part
+SELECT * FROM (SELECT * FROM customer LEFT JOIN orders ON c_custkey = o_custkey) o, part
+SELECT * FROM lineitem, orders WHERE o_totalprice > (SELECT avg(o_totalprice) FROM orders)
+SELECT * FROM lineitem, orders WHERE l_quantity < 24 AND o_orderpriority IN ('1-URGENT', '2-HIGH')
+SELECT * FROM lineitem, orders WHERE l_shipdate < l_commitdate AND extract(year FROM o_orderdate) = 1995
+SELECT * FROM orders WHERE nullif(o_custkey, 1) NOT IN (SELECT nullif(c_custkey, 1) FROM customer)
