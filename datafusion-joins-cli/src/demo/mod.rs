@@ -3,6 +3,7 @@
 //! Each feature has a module with a `show` function, called from [`run`].
 
 mod segmented_join;
+mod watchdog;
 
 use std::path::PathBuf;
 
@@ -32,6 +33,7 @@ struct Demo {
 pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
     let demo = Demo::prepare(args).await?;
     segmented_join::show(&demo).await?;
+    watchdog::show(&demo).await?;
 
     heading("Try it yourself")?;
     let program = std::env::args_os()

@@ -56,6 +56,10 @@ fn the_demo_ends_with_a_command_that_opens_its_data() {
         .ok();
     assert!(output.contains("22 of 22 right"), "{output}");
     assert!(
+        output.contains("lineitem is not connected to orders"),
+        "{output}"
+    );
+    assert!(
         output.trim_end().ends_with(" --tables 'my data'"),
         "{output}"
     );
