@@ -162,7 +162,8 @@ impl SegmentedHashJoinExec {
     /// The stock join's properties, less those that this join does not keep.
     fn true_properties(&self) -> Result<PlanProperties> {
         let mut stock = self.join.properties().clone();
-        if let Strategy::Shared = self.strategy {
+        let builds = self.join.left().output_partitioning().partition_count();
+        if self.mode() == JoinMode::Shared && builds > 1 {
             // What holds within each build partition does not hold for the one table.
             let left = Arc::new(CoalescePartitionsExec::new(self.join.left().clone()));
             let join = self

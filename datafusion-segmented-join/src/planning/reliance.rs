@@ -1,6 +1,8 @@
 //! What a plan node relies on in the layout of its inputs. A node that is not known here is taken
 //! to rely on everything.
 
+use std::sync::Arc;
+
 use datafusion::physical_expr::Distribution;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::analyze::AnalyzeExec;
@@ -17,7 +19,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
 use crate::join::JoinSpec;
 use crate::{JoinMode, SegmentedHashJoinExec};
@@ -92,6 +94,15 @@ pub fn on_order(node: &dyn ExecutionPlan, input: usize) -> Reliance {
         };
     }
     let is_join = node.is::<HashJoinExec>() || node.is::<SegmentedHashJoinExec>();
+    // DataFusion takes the matches of each probe row to come in the build side's order.
+    let is_ordered = |input: &&Arc<dyn ExecutionPlan>| input.output_ordering().is_some();
+    if is_join
+        && input == 0
+        && node.maintains_input_order()[1]
+        && node.children().iter().all(is_ordered)
+    {
+        return Reliance::PassedOn;
+    }
     let is_known = is_join
         || works_row_by_row(node)
         || node.is::<RepartitionExec>()

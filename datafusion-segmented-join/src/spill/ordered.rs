@@ -119,7 +119,8 @@ fn row_numbers(batch: &RecordBatch) -> &[u64] {
         .values()
 }
 
-/// In each round, emits every row up to the end of the piece that ends first.
+/// In each round, emits every row up to the end of the piece that ends first. The matches of one
+/// probe row come run by run, which for blocks is the build side's order.
 async fn merge(
     runs: &[Run],
     target: &JoinContext,
@@ -135,15 +136,15 @@ async fn merge(
     }
     while let Some(bound) = pieces
         .iter()
-        .filter_map(|piece| row_numbers(piece).last())
+        .enumerate()
+        .filter_map(|(index, piece)| Some((*row_numbers(piece).last()?, index)))
         .min()
-        .copied()
     {
         let mut rows = Vec::new();
         for (index, (piece, (_, _, done))) in pieces.iter().zip(&mut readers).enumerate() {
             let numbers = row_numbers(piece);
             let end = numbers
-                .partition_point(|&number| number <= bound)
+                .partition_point(|&number| (number, index) <= bound)
                 .max(*done);
             rows.extend((*done..end).map(|row| (numbers[row], index, row)));
             *done = end;

@@ -39,10 +39,12 @@ const QUERIES: &[&str] = &[
     "SELECT k FROM a INTERSECT SELECT k FROM b",
     "SELECT k FROM b EXCEPT SELECT k FROM c",
     "SELECT x, (SELECT max(y) FROM b JOIN c ON b.k = c.k) FROM a WHERE x < 5",
-    "SELECT t FROM (SELECT 2 AS t, k FROM b UNION ALL SELECT 1, k FROM c) u JOIN a ON a.k = u.k ORDER BY t",
     "WITH RECURSIVE walk(n, steps) AS (SELECT 3::BIGINT, 0 UNION ALL SELECT k, steps + 1 FROM walk JOIN b ON y = n WHERE steps < 6) SELECT * FROM walk",
     "WITH RECURSIVE walk(n, steps) AS (SELECT 3::BIGINT, 0 UNION ALL SELECT k, steps + 1 FROM b RIGHT JOIN walk ON y = n WHERE steps < 6) SELECT * FROM walk",
 ];
+
+/// Each partition has an order that the whole lacks. DataFusion cannot plan this with a collected join.
+const ORDERED_BY_CONSTANTS: &str = "SELECT t FROM (SELECT 2 AS t, k FROM b UNION ALL SELECT 1, k FROM c) u JOIN a ON a.k = u.k ORDER BY t";
 
 async fn with_tables(ctx: SessionContext) -> SessionContext {
     execute(&ctx, TABLES).await;
@@ -50,6 +52,11 @@ async fn with_tables(ctx: SessionContext) -> SessionContext {
 }
 
 async fn assert_stock_rows(config: SessionConfig) {
+    let is_partitioned = config
+        .options()
+        .optimizer
+        .hash_join_single_partition_threshold
+        == 0;
     let config = config.with_batch_size(64);
     let stock = with_tables(SessionContext::new_with_config(config.clone())).await;
     let spilling = config
@@ -59,7 +66,10 @@ async fn assert_stock_rows(config: SessionConfig) {
         with_tables(installed(config)).await,
         with_tables(installed(spilling)).await,
     ];
-    for sql in QUERIES {
+    for sql in QUERIES
+        .iter()
+        .chain(is_partitioned.then_some(&ORDERED_BY_CONSTANTS))
+    {
         let expected = try_run(&stock, sql).await.unwrap();
         assert!(!expected.rows().is_empty(), "{sql}");
         for ctx in &ours {
@@ -101,6 +111,41 @@ async fn ancestors_of_collected_joins_stay_right() {
 #[tokio::test]
 async fn ancestors_stay_right_when_exchanges_keep_order() {
     assert_stock_rows(config(3).with_prefer_existing_sort(true)).await;
+}
+
+/// With both inputs in order, DataFusion drops a sort by probe order and then build order.
+#[tokio::test]
+async fn the_matches_of_a_probe_row_keep_the_build_order() {
+    let expected = (0..6).flat_map(|p| (0..1500).map(move |b| format!("{p},{}", 2 * b + p % 2)));
+    let expected: Vec<_> = expected.collect();
+    for build in [
+        "SELECT value FROM range(3000)",
+        "SELECT y.value FROM range(3000) x JOIN range(3000) y ON x.value = y.value",
+    ] {
+        for partitions in [1, 3] {
+            let spill = TestMode::default().with_forced_spill(32 << 10);
+            let config = config(partitions)
+                .with_batch_size(100)
+                .with_repartition_joins(false)
+                .with_round_robin_repartition(false)
+                .with_extension(Arc::new(spill));
+            let sql = format!(
+                "SELECT p, b, row_number() OVER (ORDER BY p, b) FROM (
+                   SELECT p.value AS p, b.value AS b FROM ({build}) b JOIN range(6) p ON b.value % 2 = p.value % 2)"
+            );
+            let outcome = run(&installed(config), &sql).await;
+            assert!(!outcome.text().contains("SortExec"), "{}", outcome.text());
+            let numbered = expected
+                .iter()
+                .zip(1..)
+                .map(|(row, n)| format!("{row},{n}"));
+            assert!(
+                outcome.rows().into_iter().eq(numbered),
+                "{}",
+                outcome.text()
+            );
+        }
+    }
 }
 
 #[tokio::test]
