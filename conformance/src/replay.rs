@@ -1,0 +1,122 @@
+//! Runs one file in one mode, and keeps what each record gave.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use datafusion_sqllogictest::{
+    DFColumnType, DFOutput, DFSqlLogicTestError, DataFusion, TestContext, df_value_validator,
+    setup_scratch_dir, value_normalizer,
+};
+use futures::FutureExt;
+use indicatif::ProgressBar;
+use sqllogictest::{AsyncDB, DBOutput, Record, Runner, strict_column_validator};
+
+use crate::Result;
+use crate::census::{Census, Joins};
+use crate::files::{TestFile, sql_of};
+use crate::mode::Mode;
+use crate::verdict::Freedom;
+
+/// A record that takes longer is taken to hang.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub type Rows = Vec<Vec<String>>;
+
+pub struct Replay {
+    pub outcomes: Vec<Outcome>,
+    pub joins: Joins,
+}
+
+pub struct Outcome {
+    /// As they came, before any `rowsort`. `None` after an error, and for statements.
+    pub rows: Option<Rows>,
+    pub failure: Option<Failure>,
+}
+
+pub struct Failure {
+    pub report: String,
+    pub freedom: Freedom,
+}
+
+/// `None` if DataFusion's driver skips the file.
+pub async fn replay(
+    file: &TestFile,
+    mode: Mode,
+    settings: &[(String, String)],
+) -> Result<Option<Replay>> {
+    let Some(test) = TestContext::try_new_for_test_file(&file.path).await else {
+        return Ok(None);
+    };
+    setup_scratch_dir(&file.path)?;
+    let ctx = test.session_ctx();
+    mode.apply(ctx, settings)?;
+    let census = Census::install(ctx);
+
+    let last_rows = Arc::new(Mutex::new(None));
+    let mut runner = Runner::new(|| async {
+        Ok(Recorder {
+            engine: DataFusion::new(ctx.clone(), file.path.clone(), ProgressBar::hidden()),
+            last_rows: last_rows.clone(),
+        })
+    });
+    runner.add_label("Datafusion");
+    runner.with_column_validator(strict_column_validator);
+    runner.with_normalizer(value_normalizer);
+    runner.with_validator(df_value_validator);
+
+    let mut outcomes = Vec::new();
+    let is_live = |record: &&Record<_>| !matches!(record, Record::Halt { .. });
+    for record in file.records.iter().take_while(is_live) {
+        let run = AssertUnwindSafe(runner.run_async(record.clone())).catch_unwind();
+        let result = tokio::time::timeout(PATIENCE, run).await;
+        let Some(sql) = sql_of(record) else {
+            continue;
+        };
+        let broke = |how| Failure {
+            report: format!("the query {how}\n[SQL] {sql}\nin {}", file.path.display()),
+            freedom: Freedom::None,
+        };
+        let failure = match result {
+            Ok(Ok(Ok(_))) => None,
+            Ok(Ok(Err(error))) => Some(Failure {
+                report: error.display(false).to_string(),
+                freedom: Freedom::of(ctx, record, &error.kind()).await,
+            }),
+            Ok(Err(_)) => Some(broke("panicked")),
+            Err(_) => Some(broke("hung")),
+        };
+        outcomes.push(Outcome {
+            rows: last_rows.lock().expect("never held in a panic").take(),
+            failure,
+        });
+    }
+    let joins = census.joins();
+    Ok(Some(Replay { outcomes, joins }))
+}
+
+/// DataFusion's engine, with a copy of the last result: a mismatch reports only text.
+struct Recorder {
+    engine: DataFusion,
+    last_rows: Arc<Mutex<Option<Rows>>>,
+}
+
+#[async_trait::async_trait]
+impl AsyncDB for Recorder {
+    type Error = DFSqlLogicTestError;
+    type ColumnType = DFColumnType;
+
+    async fn run(&mut self, sql: &str) -> std::result::Result<DFOutput, Self::Error> {
+        let output = self.engine.run(sql).await?;
+        if let DBOutput::Rows { rows, .. } = &output {
+            *self.last_rows.lock().expect("never held in a panic") = Some(rows.clone());
+        }
+        Ok(output)
+    }
+
+    fn engine_name(&self) -> &str {
+        self.engine.engine_name()
+    }
+
+    async fn shutdown(&mut self) {}
+}

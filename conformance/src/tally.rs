@@ -1,0 +1,76 @@
+//! The counts of one mode, over all files.
+
+use std::fmt;
+
+use crate::census::Joins;
+use crate::mode::Mode;
+use crate::replay::Replay;
+use crate::verdict::Verdict;
+
+pub struct Tally {
+    pub mode: Mode,
+    files: usize,
+    records: usize,
+    /// One for each record that stock passes.
+    verdicts: Vec<Verdict>,
+    joins: Joins,
+}
+
+impl Tally {
+    pub const HEADER: &str = "mode      files  records  stock passes   passed  EXPLAIN  memory  order  FAILED  swapped  stock joins";
+
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            files: 0,
+            records: 0,
+            verdicts: Vec::new(),
+            joins: Joins::default(),
+        }
+    }
+
+    /// Counts one file, and prints its failures.
+    pub fn add(&mut self, stock: &Replay, ours: &Replay, verbose: bool) {
+        self.files += 1;
+        self.records += stock.outcomes.len();
+        self.joins.swapped += ours.joins.swapped;
+        self.joins.stock += ours.joins.stock;
+        let pairs = stock.outcomes.iter().zip(&ours.outcomes);
+        for (stock, ours) in pairs.filter(|(stock, _)| stock.failure.is_none()) {
+            let verdict = Verdict::of(stock, ours);
+            let is_shown = verdict == Verdict::Failed || verbose && verdict != Verdict::ExplainText;
+            if let Some(failure) = ours.failure.as_ref().filter(|_| is_shown) {
+                println!("{verdict:?} in mode {:?}: {}\n", self.mode, failure.report);
+            }
+            self.verdicts.push(verdict);
+        }
+    }
+
+    pub fn faults(&self) -> usize {
+        self.count(Verdict::Failed)
+    }
+
+    fn count(&self, verdict: Verdict) -> usize {
+        self.verdicts.iter().filter(|&&it| it == verdict).count()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{:<8} {:>6} {:>8} {:>13} {:>8} {:>8} {:>7} {:>6} {:>7} {:>8} {:>12}",
+            format!("{:?}", self.mode).to_lowercase(),
+            self.files,
+            self.records,
+            self.verdicts.len(),
+            self.count(Verdict::Passed),
+            self.count(Verdict::ExplainText),
+            self.count(Verdict::MemoryError),
+            self.count(Verdict::OpenOrder),
+            self.faults(),
+            self.joins.swapped,
+            self.joins.stock,
+        )
+    }
+}
