@@ -39,3 +39,22 @@ pub fn advise_huge_pages(memory: &mut [MaybeUninit<u8>]) {
         }
     }
 }
+
+/// Runs `kernel`, compiled for the vector and bit instructions of recent x86 processors if this is
+/// one. Only code that is inlined into `kernel` gains.
+#[inline(always)]
+pub fn with_newer_instructions<T>(kernel: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
+            // SAFETY: the processor has just been found to have these features.
+            return unsafe { with_avx2(kernel) };
+        }
+    }
+    kernel()
+}

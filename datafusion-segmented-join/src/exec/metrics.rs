@@ -44,7 +44,7 @@ impl InputMetrics {
 struct Kinds {
     set: ExecutionPlanMetricsSet,
     partition: usize,
-    counts: [OnceLock<Count>; 3],
+    counts: [OnceLock<Count>; 4],
 }
 
 impl JoinMetrics {
@@ -108,6 +108,7 @@ impl JoinMetrics {
         };
         let name = match kind {
             TableKind::Dense => "table_kind_dense",
+            TableKind::Ranked => "table_kind_ranked",
             TableKind::Inline => "table_kind_inline",
             TableKind::String => "table_kind_string",
         };

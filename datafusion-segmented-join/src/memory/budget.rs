@@ -163,6 +163,18 @@ impl Budget {
         })
     }
 
+    /// Whether `bytes` more are of no consequence to anything that shares the pool.
+    pub fn is_plentiful(&self, bytes: usize) -> bool {
+        self.state.lock().allowance.is_none()
+            && match self.pool.memory_limit() {
+                MemoryLimit::Finite(limit) => {
+                    limit.saturating_sub(self.pool.reserved()) / 16 >= bytes
+                }
+                MemoryLimit::Infinite => true,
+                MemoryLimit::Unknown => false,
+            }
+    }
+
     pub fn room(&self) -> usize {
         self.ceiling.map_or(usize::MAX, |ceiling| {
             ceiling.saturating_sub(self.pool.reserved())

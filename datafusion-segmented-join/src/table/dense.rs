@@ -1,69 +1,19 @@
 //! A direct array for integer keys that fill much of their range.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use bytes::BytesMut;
 use datafusion::common::Result;
 
+use super::arena;
 use super::block::{BLOCK, Hits, blocks};
 use super::groups::{EMPTY, GroupBuilder, Groups, PlacedGroups};
+use super::key_ranges::{KeyRanges, Placed};
 use super::keys::Keys;
-use super::{IndexInput, arena};
-use crate::gather::is_valid;
 use crate::hardware::{CACHED_BYTES, PREFETCH_DISTANCE, prefetch};
-use crate::tasks::{cooperate, in_parallel};
-
-/// At this many slots a row, the array is about as large as a hash table.
-const MAX_SLOTS_PER_ROW: u64 = 8;
-const FREE_SLOTS: u64 = 1024;
-/// Each task reads all keys and keeps those of its range, so more tasks stop paying.
-const MAX_TASKS: usize = 8;
-
-/// The smallest and largest key of each segment, and of all.
-pub struct KeyRanges {
-    segments: Vec<(i64, i64)>,
-    min: i64,
-    slots: usize,
-}
-
-impl KeyRanges {
-    /// The ranges of a single integer key, if it is dense.
-    pub fn if_dense(input: &IndexInput) -> Option<Self> {
-        let max_slots = (input.rows as u64 * MAX_SLOTS_PER_ROW + FREE_SLOTS).min(u32::MAX.into());
-        let (mut min, mut max) = (i64::MAX, i64::MIN);
-        let mut segments = Vec::with_capacity(input.keys.len());
-        for keys in &input.keys {
-            let (low, high) = range_of(keys);
-            (min, max) = (min.min(low), max.max(high));
-            if min <= max && max.abs_diff(min) >= max_slots {
-                return None;
-            }
-            segments.push((low, high));
-        }
-        (min <= max).then(|| Self {
-            segments,
-            min,
-            slots: max.abs_diff(min) as usize + 1,
-        })
-    }
-}
-
-fn range_of(keys: &Keys) -> (i64, i64) {
-    let column = &keys.columns[0];
-    let mut scratch = [0; BLOCK];
-    let widen = |(min, max): (i64, i64), key: &i64| (min.min(*key), max.max(*key));
-    blocks(keys.rows).fold((i64::MAX, i64::MIN), |range, rows| {
-        let values = column.integers(rows.clone(), &mut scratch).iter();
-        match &column.nulls {
-            None => values.fold(range, widen),
-            Some(nulls) => {
-                let valid = values.zip(rows).filter(|(_, row)| nulls.is_valid(*row));
-                valid.map(|(key, _)| key).fold(range, widen)
-            }
-        }
-    })
-}
+use crate::tasks::in_parallel;
 
 pub struct DenseIndex {
     min: i64,
@@ -72,35 +22,12 @@ pub struct DenseIndex {
 }
 
 impl DenseIndex {
-    pub async fn build(input: &Arc<IndexInput>, ranges: KeyRanges) -> Result<(Self, Groups)> {
-        let (min, slots) = (ranges.min, ranges.slots + 1);
-        let step = slots.div_ceil(input.tasks.min(MAX_TASKS));
-        let sizes: Vec<_> = (0..slots)
-            .step_by(step)
-            .map(|start| 4 * step.min(slots - start))
-            .collect();
-        let (ranges, next_free) = (Arc::new(ranges), Arc::new(AtomicU32::new(0)));
-        let jobs = arena::allocate(&sizes)
-            .into_iter()
-            .enumerate()
-            .map(|(task, part)| {
-                fill(
-                    input.clone(),
-                    ranges.clone(),
-                    task * step,
-                    part,
-                    next_free.clone(),
-                )
-            });
-        let jobs: Vec<_> = jobs.collect();
-        let (parts, groups): (Vec<_>, _) = in_parallel(jobs).await?.into_iter().unzip();
-        Ok((
-            Self {
-                min,
-                slots: arena::rejoin(parts),
-            },
-            Groups::assemble(groups),
-        ))
+    pub async fn build(ranges: Arc<KeyRanges>) -> Result<(Self, Groups)> {
+        let parts = ranges.parts();
+        let sizes: Vec<_> = parts.iter().map(Range::len).collect();
+        let (slots, groups) = fill_slots(&ranges, &sizes, |_| |_: &mut [Placed]| ()).await?;
+        let min = ranges.min;
+        Ok((Self { min, slots }, groups))
     }
 
     pub fn slots(&self) -> &[u32] {
@@ -114,73 +41,74 @@ impl DenseIndex {
         let (mut scratch, mut stored) = ([0; BLOCK], [EMPTY; BLOCK]);
         for rows in blocks(keys.rows) {
             let values = keys.columns[0].integers(rows.clone(), &mut scratch);
-            let mut done = 0;
-            if self.slots.len() > CACHED_BYTES && values.len() > PREFETCH_DISTANCE {
-                let ahead = &values[PREFETCH_DISTANCE..];
-                for ((stored, &key), &ahead) in stored.iter_mut().zip(values).zip(ahead) {
-                    prefetch(slots, slot_of(ahead));
-                    *stored = slots[slot_of(key)];
-                }
-                done = ahead.len();
-            }
-            for (stored, &key) in stored[done..].iter_mut().zip(&values[done..]) {
-                *stored = slots[slot_of(key)];
-            }
+            read_each(slots, values, slot_of, &mut stored);
             hits.extend(rows.start as u32..rows.end as u32, &stored[..values.len()]);
         }
     }
 }
 
-/// Fills the slots from `first_slot` on with the rows whose keys fall there.
-async fn fill(
-    input: Arc<IndexInput>,
-    ranges: Arc<KeyRanges>,
-    first_slot: usize,
-    part: arena::Part,
-    next_free: Arc<AtomicU32>,
-) -> Result<(BytesMut, PlacedGroups)> {
-    let mut memory = part.zeroed();
-    let slots: &mut [u32] = bytemuck::cast_slice_mut(&mut memory);
-    let first_key = ranges.min.wrapping_add(first_slot as i64);
-    let mut groups = GroupBuilder::default();
-    for (segment, &(low, high)) in ranges.segments.iter().enumerate() {
-        let slot_of = |key: i64| key.abs_diff(ranges.min) as usize;
-        if low <= high && slot_of(high) >= first_slot && slot_of(low) < first_slot + slots.len() {
-            let first_address = (segment as u32) << input.shift;
-            insert(
-                &input.keys[segment],
-                first_address,
-                first_key,
-                slots,
-                &mut groups,
-            );
-            cooperate().await;
+/// Sets each of `found` to the item of `array` that the key in its position leads to.
+#[inline(always)]
+pub fn read_each<Item: Copy, Key: Copy>(
+    array: &[Item],
+    keys: &[Key],
+    index_of: impl Fn(Key) -> usize,
+    found: &mut [Item],
+) {
+    let mut done = 0;
+    if size_of_val(array) > CACHED_BYTES && keys.len() > PREFETCH_DISTANCE {
+        let ahead = &keys[PREFETCH_DISTANCE..];
+        for ((found, &key), &ahead) in found.iter_mut().zip(keys).zip(ahead) {
+            prefetch(array, index_of(ahead));
+            *found = array[index_of(key)];
         }
+        done = ahead.len();
     }
-    let groups = groups.finish(&next_free, |slot, stored| slots[slot] = stored);
-    Ok((memory, groups))
+    for (found, &key) in found[done..].iter_mut().zip(&keys[done..]) {
+        *found = array[index_of(key)];
+    }
 }
 
-fn insert(
-    keys: &Keys,
-    first_address: u32,
-    first_key: i64,
-    slots: &mut [u32],
-    groups: &mut GroupBuilder,
-) {
-    let column = &keys.columns[0];
-    let (mut scratch, mut ours) = ([0; BLOCK], [(0, 0); BLOCK]);
-    for rows in blocks(keys.rows) {
-        let mut count = 0;
-        for (key, row) in column.integers(rows.clone(), &mut scratch).iter().zip(rows) {
-            let slot = key.wrapping_sub(first_key) as u64;
-            ours[count % BLOCK] = (slot as u32, first_address + row as u32);
-            count += usize::from((slot < slots.len() as u64) & is_valid(&column.nulls, row));
-        }
-        for (index, &(slot, address)) in ours[..count].iter().enumerate() {
-            prefetch(slots, ours[(index + PREFETCH_DISTANCE) % BLOCK].0 as usize);
+/// An array with `sizes[i]` slots for part `i` of `ranges`. What `renumber(i)` returns turns the
+/// offsets of that part's keys into the numbers of its slots.
+pub async fn fill_slots<Renumber: Fn(&mut [Placed]) + Send + Sync + 'static>(
+    ranges: &Arc<KeyRanges>,
+    sizes: &[usize],
+    renumber: impl Fn(usize) -> Renumber,
+) -> Result<(BytesMut, Groups)> {
+    let next_free = Arc::new(AtomicU32::new(0));
+    let memory = arena::allocate(&sizes.iter().map(|slots| 4 * slots).collect::<Vec<_>>());
+    let parts = ranges.parts().into_iter().zip(memory).enumerate();
+    let jobs = parts.map(|(number, (part, memory))| {
+        let (ranges, next_free) = (ranges.clone(), next_free.clone());
+        fill_part(ranges, part, memory, renumber(number), next_free)
+    });
+    let jobs: Vec<_> = jobs.collect();
+    let (parts, groups): (Vec<_>, _) = in_parallel(jobs).await?.into_iter().unzip();
+    Ok((arena::rejoin(parts), Groups::assemble(groups)))
+}
+
+async fn fill_part(
+    ranges: Arc<KeyRanges>,
+    part: Range<usize>,
+    memory: arena::Part,
+    renumber: impl Fn(&mut [Placed]),
+    next_free: Arc<AtomicU32>,
+) -> Result<(BytesMut, PlacedGroups)> {
+    let mut memory = memory.zeroed();
+    let slots: &mut [u32] = bytemuck::cast_slice_mut(&mut memory);
+    let mut groups = GroupBuilder::default();
+    let insert = |rows: &mut [Placed]| {
+        renumber(rows);
+        for (index, &(slot, address)) in rows.iter().enumerate() {
+            if let Some(&(ahead, _)) = rows.get(index + PREFETCH_DISTANCE) {
+                prefetch(slots, ahead as usize);
+            }
             let slot = slot as usize;
             slots[slot] = groups.add(slot, slots[slot], address);
         }
-    }
+    };
+    ranges.for_each_block(&part, insert).await;
+    let groups = groups.finish(&next_free, |slot, stored| slots[slot] = stored);
+    Ok((memory, groups))
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use datafusion::common::Result;
 
 use super::block::{BLOCK, Hits, blocks};
-use super::dense::{DenseIndex, KeyRanges};
+use super::dense::DenseIndex;
 use super::groups::{EMPTY, Groups};
 use super::hashed::{HashIndex, Scratch};
 use super::hashed_build::build;
+use super::key_ranges::KeyRanges;
 use super::keys::Keys;
 use super::packing::Packing;
+use super::ranked::{RankedIndex, SPAN_PER_BYTE};
 use crate::gather::Addresses;
 use crate::hardware::prefetch;
 use crate::memory::Budget;
@@ -20,6 +22,15 @@ use crate::memory::Budget;
 pub const INDEX_BYTES_PER_ROW: usize = 44;
 /// What each further key word adds: two slots and one sorted row.
 const BYTES_PER_EXTRA_WORD: usize = 24;
+/// At this many slots a row, a direct array is about as large as a hash table.
+const DENSE_SPAN_PER_ROW: usize = 8;
+const FREE_DENSE_SPAN: usize = 1024;
+/// A bitmap of this many keys a row, and its copy, fit in [`INDEX_BYTES_PER_ROW`].
+const RANKED_SPAN_PER_ROW: usize = 64;
+/// Where memory is plentiful, a few rows may take more: a lookup then costs less than a hash.
+const ROOMY_DENSE_SPAN: usize = 128 << 10;
+const ROOMY_RANKED_SPAN_PER_ROW: usize = 1024;
+const MAX_ROOMY_RANKED_SPAN: usize = 32 << 20;
 const KEY_HASH_SEED: u64 = 0x1319_8A2E_0370_7344;
 
 /// The kind of index, as metrics name it.
@@ -27,6 +38,8 @@ const KEY_HASH_SEED: u64 = 0x1319_8A2E_0370_7344;
 pub enum TableKind {
     /// A direct array over an integer key.
     Dense,
+    /// A bitmap over an integer key, and an array of the keys that are present.
+    Ranked,
     /// Whole keys in the slots: integers, packed composites and short strings.
     Inline,
     /// Hashes in the slots, and keys compared in the segments.
@@ -96,10 +109,38 @@ impl Coder {
 enum Slots {
     None,
     Dense(DenseIndex),
+    Ranked(RankedIndex),
     One(HashIndex<1>),
     Two(HashIndex<2>),
     Three(HashIndex<3>),
     Four(HashIndex<4>),
+}
+
+/// An index that needs no hashing, if the single integer key spans little enough.
+async fn build_array(
+    input: &Arc<IndexInput>,
+    budget: &Arc<Budget>,
+) -> Result<Option<(Slots, Groups)>> {
+    let mut dense_span = input.rows * DENSE_SPAN_PER_ROW + FREE_DENSE_SPAN;
+    let mut ranked_span = input.rows * RANKED_SPAN_PER_ROW;
+    if budget.is_plentiful(2 * MAX_ROOMY_RANKED_SPAN / SPAN_PER_BYTE) {
+        let roomy = input.rows * ROOMY_RANKED_SPAN_PER_ROW;
+        dense_span = dense_span.max(roomy.min(ROOMY_DENSE_SPAN));
+        ranked_span = ranked_span.max(roomy.min(MAX_ROOMY_RANKED_SPAN));
+    }
+    Ok(
+        match KeyRanges::within(input, dense_span.max(ranked_span)) {
+            None => None,
+            Some(ranges) if ranges.span <= dense_span => {
+                let (index, groups) = DenseIndex::build(ranges).await?;
+                Some((Slots::Dense(index), groups))
+            }
+            Some(ranges) => {
+                let (index, groups) = RankedIndex::build(ranges).await?;
+                Some((Slots::Ranked(index), groups))
+            }
+        },
+    )
 }
 
 pub struct Index {
@@ -123,12 +164,11 @@ impl Index {
             });
         };
         let is_integer = input.null_matches == [false] && first.columns[0].is_integer();
-        if is_integer && let Some(ranges) = KeyRanges::if_dense(&input) {
-            let (index, groups) = DenseIndex::build(&input, ranges).await?;
+        if is_integer && let Some((slots, groups)) = build_array(&input, budget).await? {
             return Ok(Self {
                 input,
                 coder: Arc::new(Coder::Integer),
-                slots: Slots::Dense(index),
+                slots,
                 groups,
             });
         }
@@ -171,6 +211,7 @@ impl Index {
         match (&self.slots, &*self.coder) {
             (Slots::None, _) => None,
             (Slots::Dense(_), _) => Some(TableKind::Dense),
+            (Slots::Ranked(_), _) => Some(TableKind::Ranked),
             (_, Coder::Hashed) => Some(TableKind::String),
             _ => Some(TableKind::Inline),
         }
@@ -181,6 +222,7 @@ impl Index {
             + match &self.slots {
                 Slots::None => 0,
                 Slots::Dense(index) => size_of_val(index.slots()),
+                Slots::Ranked(index) => index.bytes(),
                 Slots::One(index) => index.bytes(),
                 Slots::Two(index) => index.bytes(),
                 Slots::Three(index) => index.bytes(),
@@ -195,14 +237,14 @@ impl Index {
 
     /// The address of one row for each distinct key, in build order.
     pub fn distinct_rows(&self) -> Vec<u32> {
+        let entries = |slots: &[u32]| {
+            let stored = slots.iter().filter(|&&stored| stored != EMPTY);
+            stored.map(|stored| stored - 1).collect()
+        };
         let mut rows = match &self.slots {
             Slots::None => Vec::new(),
-            Slots::Dense(index) => index
-                .slots()
-                .iter()
-                .filter(|&&s| s != EMPTY)
-                .map(|s| s - 1)
-                .collect(),
+            Slots::Dense(index) => entries(index.slots()),
+            Slots::Ranked(index) => entries(index.slots()),
             Slots::One(index) => index.entries(),
             Slots::Two(index) => index.entries(),
             Slots::Three(index) => index.entries(),
@@ -220,6 +262,7 @@ impl Index {
         match &self.slots {
             Slots::None => return,
             Slots::Dense(index) => index.find(keys, hits),
+            Slots::Ranked(index) => index.find(keys, hits),
             Slots::One(index) => self.find_hashed(index, keys, expect_misses, hits),
             Slots::Two(index) => self.find_hashed(index, keys, expect_misses, hits),
             Slots::Three(index) => self.find_hashed(index, keys, expect_misses, hits),

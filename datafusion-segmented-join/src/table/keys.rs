@@ -10,8 +10,9 @@ use datafusion::arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
 use foldhash::fast::FixedState;
 
+use super::block::{BLOCK, blocks};
 use crate::gather::{fixed_width, is_valid};
-use crate::hardware::prefetch;
+use crate::hardware::{prefetch, with_newer_instructions};
 
 /// Mixes `word` into `state` with one wide multiplication.
 #[inline(always)]
@@ -66,6 +67,24 @@ impl Keys {
                 hashes[position] = mix(mix(hashes[position], word), seed);
             });
         }
+    }
+
+    /// The smallest and largest value of a single integer key, unless all are NULL.
+    pub fn integer_range(&self) -> Option<(i64, i64)> {
+        let column = &self.columns[0];
+        let mut scratch = [0; BLOCK];
+        let widen = |(min, max): (i64, i64), key: &i64| (min.min(*key), max.max(*key));
+        let (min, max) = blocks(self.rows).fold((i64::MAX, i64::MIN), |range, rows| {
+            let values = column.integers(rows.clone(), &mut scratch).iter();
+            match &column.nulls {
+                None => with_newer_instructions(|| values.fold(range, widen)),
+                Some(nulls) => {
+                    let valid = values.zip(rows).filter(|(_, row)| nulls.is_valid(*row));
+                    valid.map(|(key, _)| key).fold(range, widen)
+                }
+            }
+        });
+        (min <= max).then_some((min, max))
     }
 
     /// Whether two rows have the same key, NULL being the same as NULL.

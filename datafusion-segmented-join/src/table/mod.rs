@@ -15,8 +15,11 @@ mod groups;
 mod hashed;
 mod hashed_build;
 mod index;
+mod key_ranges;
+mod key_set;
 mod keys;
 mod packing;
+mod ranked;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,6 +31,7 @@ use datafusion::common::{NullEquality, Result};
 pub use block::Hits;
 use index::{Coder, IndexInput};
 pub use index::{INDEX_BYTES_PER_ROW, Index, TableKind};
+pub use key_set::KeySet;
 pub use keys::{Keys, mix};
 
 use crate::gather::{Addresses, BatchGatherer, Buffers};

@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     DenseInt64,
+    GappedInt64,
     SparseInt64,
     ExtremeInt64,
     Int8,
@@ -47,8 +48,8 @@ pub enum Kind {
 use Kind::*;
 
 #[rustfmt::skip]
-pub const KINDS: [Kind; 32] = [
-    DenseInt64, SparseInt64, ExtremeInt64, Int8, Int32, UInt64, Float64, Float32, Decimal128, Decimal256,
+pub const KINDS: [Kind; 33] = [
+    DenseInt64, GappedInt64, SparseInt64, ExtremeInt64, Int8, Int32, UInt64, Float64, Float32, Decimal128, Decimal256,
     Timestamp, Interval, FixedBinary, ShortString, MediumString, LongString, LargeString, ShortView, LongView,
     Binary, StringDictionary, FloatDictionary, RunEnds, List, LargeListOfDictionaries, FixedSizeList, ListView,
     Struct, Map, Union, Boolean, Null,
@@ -83,6 +84,7 @@ impl Kind {
         };
         match self {
             DenseInt64 => Arc::new(ints(|n| n - 20)),
+            GappedInt64 => Arc::new(ints(|n| n * 1009 - 7000)),
             SparseInt64 => Arc::new(ints(|n| n * 1_000_000_007)),
             ExtremeInt64 => Arc::new(ints(|n| {
                 if n % 2 == 0 {

@@ -307,6 +307,7 @@ async fn tables_built_in_parallel_find_every_row() {
     let ctx = installed(config(3));
     for (key, kind) in [
         ("N", "dense"),
+        ("N * 37 - 1000", "ranked"),
         ("N * 1000003", "inline"),
         ("CAST(N AS VARCHAR)", "inline"),
         (
