@@ -25,6 +25,8 @@ pub struct SegmentedJoinConfig {
     pub enabled: bool,
     /// The most rows in a segment: a power of two. Any other number is rounded down to one.
     pub segment_rows: usize,
+    /// Whether a build side's keys drop probe rows at their scan.
+    pub runtime_filters: bool,
 }
 
 impl Default for SegmentedJoinConfig {
@@ -32,6 +34,7 @@ impl Default for SegmentedJoinConfig {
         Self {
             enabled: true,
             segment_rows: DEFAULT_SEGMENT_ROWS,
+            runtime_filters: true,
         }
     }
 }
@@ -40,6 +43,14 @@ impl SegmentedJoinConfig {
     /// Sets [`Self::enabled`].
     pub fn with_enabled(self, enabled: bool) -> Self {
         Self { enabled, ..self }
+    }
+
+    /// Sets [`Self::runtime_filters`].
+    pub fn with_runtime_filters(self, runtime_filters: bool) -> Self {
+        Self {
+            runtime_filters,
+            ..self
+        }
     }
 
     /// Sets [`Self::segment_rows`], and refuses what is not a power of two.
@@ -91,15 +102,14 @@ impl ExtensionOptions for SegmentedJoinConfig {
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let text = value.trim().to_ascii_lowercase();
+        let switch = || {
+            text.parse().map_err(|_| {
+                config_datafusion_err!("segmented_join.{key} must be true or false, not '{value}'")
+            })
+        };
         *self = match key {
-            "enabled" => match text.parse() {
-                Ok(enabled) => self.with_enabled(enabled),
-                Err(_) => {
-                    return config_err!(
-                        "segmented_join.enabled must be true or false, not '{value}'"
-                    );
-                }
-            },
+            "enabled" => self.with_enabled(switch()?),
+            "runtime_filters" => self.with_runtime_filters(switch()?),
             "segment_rows" => {
                 // DataFusion's sizes (64K, 1M) are powers of two as well.
                 let rows = text.parse().ok().or_else(|| {
@@ -108,8 +118,10 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 self.with_segment_rows(rows.ok_or_else(|| bad_segment_rows(value))?)?
             }
             _ => {
+                let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return config_err!(
-                    "there is no setting segmented_join.{key}; there are segmented_join.enabled and segmented_join.segment_rows"
+                    "there is no setting segmented_join.{key}; there are {}",
+                    known.join(", ")
                 );
             }
         };
@@ -133,6 +145,11 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 "segment_rows",
                 self.segment_rows.to_string(),
                 "The most rows in a segment of a build side; a power of two",
+            ),
+            entry(
+                "runtime_filters",
+                self.runtime_filters.to_string(),
+                "Drop probe rows at their scan when the build side lacks their key",
             ),
         ]
     }

@@ -25,6 +25,7 @@ mod hardware;
 mod join;
 mod memory;
 pub mod planning;
+mod runtime_filter;
 mod spill;
 mod table;
 #[doc(hidden)]
@@ -41,6 +42,8 @@ use datafusion::prelude::SessionContext;
 pub use config::SegmentedJoinConfig;
 pub use exec::{BucketPairing, JoinMode, SegmentedHashJoinExec};
 pub use planning::rule::{SegmentedJoinRule, use_segmented_joins};
+#[doc(hidden)]
+pub use runtime_filter::{RuntimeFilterExec, add_runtime_filters};
 #[doc(hidden)]
 pub use testing::{SegmentedColumn, TestMode};
 

@@ -55,8 +55,8 @@ impl Execution {
                 filter,
                 node.keeps_rows_in_place(),
             )?),
-            (_, Some(filter)) => Some(build_all_tables(inputs.clone(), filter)?),
-            (_, None) => None,
+            (_, None) if inputs.publisher.is_none() => None,
+            (_, filter) => Some(build_all_tables(inputs.clone(), filter)?),
         };
         let share = |step: BoxFuture<'static, Result<Vec<Work>>>| {
             let slots =
@@ -176,7 +176,7 @@ fn build_one_table(
                 }
             },
         };
-        filter.map_or(Ok(()), |filter| filter.publish())?;
+        inputs.publish(filter, std::slice::from_ref(&build))?;
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {
             let probes = inputs.contexts.iter().cloned().zip(probes).collect();
             let pool = Arc::new(Pool::start(build, probes, inputs.hurry_after));
@@ -190,20 +190,20 @@ fn build_one_table(
     Ok(step.boxed())
 }
 
-/// `Partitioned` mode under a dynamic filter, which needs every table before any probe row is read.
+/// `Partitioned` mode under a dynamic or runtime filter, which needs every table before any probe row is read.
 fn build_all_tables(
     inputs: Arc<Inputs>,
-    filter: Arc<KeyFilter>,
+    filter: Option<Arc<KeyFilter>>,
 ) -> Result<BoxFuture<'static, Result<Vec<Work>>>> {
     let mut builds = Vec::new();
     for (part, cx) in inputs.contexts.iter().enumerate() {
         let collector = Collector::new(cx.clone(), inputs.budget(inputs.contexts.len()));
-        builds.push(collector.collect(vec![inputs.build(cx, part, Some(filter.clone()))?]));
+        builds.push(collector.collect(vec![inputs.build(cx, part, filter.clone())?]));
     }
     let probes = inputs.all_probes()?;
     let step = async move {
         let builds = in_parallel(builds).await?;
-        filter.publish()?;
+        inputs.publish(filter, &builds)?;
         Ok(builds
             .into_iter()
             .zip(probes)

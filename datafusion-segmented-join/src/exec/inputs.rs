@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use super::dynamic_filter::KeyFilter;
 use super::{JoinMetrics, SegmentedHashJoinExec};
 use crate::TestMode;
-use crate::join::{Batches, JoinContext, JoinSpec, Limits};
+use crate::join::{Batches, Build, JoinContext, JoinSpec, Limits};
 use crate::memory::{Budget, Ledger, Usage};
+use crate::runtime_filter::Publisher;
 
 pub struct Inputs {
     pub left: Arc<dyn ExecutionPlan>,
@@ -23,6 +24,8 @@ pub struct Inputs {
     pub contexts: Vec<JoinContext>,
     /// See [`crate::join::Output::hurry_after`].
     pub hurry_after: Option<usize>,
+    /// Present if runtime filters wait for the keys, with the context that leads them to it.
+    pub publisher: Option<(Arc<Publisher>, Arc<TaskContext>)>,
     usage: Arc<Usage>,
     /// Output streams that are alive. The plan keeps a run until all partitions have been executed,
     /// so without any, the inputs pause: a partition that comes later still gets its rows.
@@ -62,6 +65,8 @@ impl Inputs {
                 .map(context)
                 .collect(),
             hurry_after: if is_endless { Some(0) } else { join.fetch() },
+            publisher: (!node.publications.is_empty())
+                .then(|| Publisher::new(&node.publications, &task)),
             usage: Arc::new(Usage::new(
                 MetricBuilder::new(&node.metrics).peak_memory_usage("peak_mem_used", 0),
             )),
@@ -110,14 +115,24 @@ impl Inputs {
 
     pub fn probe(&self, cx: &JoinContext, partition: usize) -> Result<Batches> {
         let cx = cx.clone();
-        Ok(self.open(
-            self.right.execute(partition, cx.task.clone())?,
-            move |batch| {
+        let task = self.publisher.as_ref().map_or(&cx.task, |(_, task)| task);
+        Ok(
+            self.open(self.right.execute(partition, task.clone())?, move |batch| {
                 let _timers = cx.metrics.time_join();
                 cx.metrics.probe_input.record(batch);
                 cx.spec.probe.prepare(batch)
-            },
-        ))
+            }),
+        )
+    }
+
+    /// Tells the probe side about the keys. Call it once `builds` hold the whole build side.
+    pub fn publish(&self, filter: Option<Arc<KeyFilter>>, builds: &[Build]) -> Result<()> {
+        let cx = &self.contexts[0];
+        let _timers = cx.metrics.time_build();
+        if let Some((publisher, _)) = &self.publisher {
+            publisher.publish(&cx.spec, builds);
+        }
+        filter.map_or(Ok(()), |filter| filter.publish())
     }
 
     pub fn all_probes(&self) -> Result<Vec<Batches>> {

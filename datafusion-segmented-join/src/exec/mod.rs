@@ -34,6 +34,7 @@ pub use mode::{BucketPairing, JoinMode};
 pub(crate) use queue::BatchQueue;
 
 use crate::join::JoinSpec;
+use crate::runtime_filter::Publication;
 
 #[derive(Clone, Debug)]
 enum Strategy {
@@ -53,6 +54,8 @@ pub struct SegmentedHashJoinExec {
     keeps_order: bool,
     /// Whether a row leaves by the partition that its probe row came by.
     keeps_partition: bool,
+    /// The keys that runtime filters beneath the probe input test.
+    publications: Vec<Publication>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     /// The run that some partitions have yet to join.
@@ -101,12 +104,22 @@ impl SegmentedHashJoinExec {
     /// This join without the promises that nothing above it needs.
     pub(crate) fn promising_only(&self, order: bool, partition: bool) -> Result<Self> {
         let partition = self.keeps_partition && (partition || self.mode() != JoinMode::Shared);
-        Self::new(
-            self.join.builder(),
-            self.strategy.clone(),
-            self.keeps_order && order,
-            partition,
-        )
+        self.rebuilt(self.join.builder(), self.keeps_order && order, partition)
+    }
+
+    pub(crate) fn publishing(&self, publications: Vec<Publication>) -> Result<Self> {
+        let copy = self.rebuilt(self.join.builder(), self.keeps_order, self.keeps_partition)?;
+        Ok(Self {
+            publications,
+            ..copy
+        })
+    }
+
+    fn rebuilt(&self, join: HashJoinExecBuilder, order: bool, partition: bool) -> Result<Self> {
+        Ok(Self {
+            publications: self.publications.clone(),
+            ..Self::new(join, self.strategy.clone(), order, partition)?
+        })
     }
 
     pub(crate) fn keeps_rows_in_place(&self) -> bool {
@@ -114,9 +127,8 @@ impl SegmentedHashJoinExec {
     }
 
     fn with_definition(&self, join: HashJoinExecBuilder) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(
+        Ok(Arc::new(self.rebuilt(
             join,
-            self.strategy.clone(),
             self.keeps_order,
             self.keeps_partition,
         )?))
@@ -149,6 +161,7 @@ impl SegmentedHashJoinExec {
         let mut node = Self {
             keeps_order: order && follows_probe,
             keeps_partition: partition && (follows_probe || !is_shared),
+            publications: Vec::new(),
             properties: join.properties().clone(),
             join,
             strategy,

@@ -22,7 +22,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
 use crate::join::JoinSpec;
-use crate::{JoinMode, SegmentedHashJoinExec};
+use crate::{JoinMode, RuntimeFilterExec, SegmentedHashJoinExec};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reliance {
@@ -128,6 +128,7 @@ pub fn on_order(node: &dyn ExecutionPlan, input: usize) -> Reliance {
 fn works_row_by_row(node: &dyn ExecutionPlan) -> bool {
     node.is::<ProjectionExec>()
         || node.is::<FilterExec>()
+        || node.is::<RuntimeFilterExec>()
         || node.is::<CooperativeExec>()
         || node.is::<BufferExec>()
         || node.is::<UnionExec>()

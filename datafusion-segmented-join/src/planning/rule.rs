@@ -29,7 +29,7 @@ use datafusion::physical_plan::{
 
 use super::reliance::{Reliance, on_order, on_partitioning};
 use super::repair::{can_restore, replace_inputs};
-use crate::{SegmentedHashJoinExec, SegmentedJoinConfig};
+use crate::{SegmentedHashJoinExec, SegmentedJoinConfig, add_runtime_filters};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -40,7 +40,7 @@ pub struct SegmentedJoinRule;
 
 impl PhysicalOptimizerRule for SegmentedJoinRule {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        use_segmented_joins(plan, options)
+        add_runtime_filters(use_segmented_joins(plan, options)?, options)
     }
 
     fn name(&self) -> &str {

@@ -6,6 +6,7 @@ mod faults;
 mod memory;
 mod plans;
 mod property;
+mod runtime_filters;
 mod session;
 mod settings;
 mod streams;

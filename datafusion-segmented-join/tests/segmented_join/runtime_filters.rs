@@ -1,0 +1,181 @@
+//! Runtime filters drop rows early, and never one that the answer needs.
+
+use datafusion::prelude::SessionContext;
+use rand::prelude::*;
+use tempfile::TempDir;
+
+use crate::session::{
+    Outcome, assert_all_released, config, execute, installed, metric, run, try_run,
+};
+
+fn rejected(outcome: &Outcome) -> usize {
+    metric(&outcome.plan, "RuntimeFilterExec", "rows_rejected")
+}
+
+/// `facts` has each key of 0..2000 ten times, unsorted, in memory and as the Parquet table `files`.
+async fn with_facts(partitions: usize, folder: &TempDir) -> SessionContext {
+    let ctx = installed(config(partitions));
+    let path = folder.path().join("facts.parquet");
+    let path = path.display();
+    execute(&ctx, &format!(
+        "SET segmented_join.segment_rows = 1024;
+         CREATE TABLE facts AS SELECT CAST(value * 7 % 2000 AS INT) AS k, value * 7 % 2000 * 1000000007 AS wide,
+             'key number ' || (value * 7 % 2000) AS s, value % 5 AS g, 1 AS v FROM range(20000);
+         COPY facts TO '{path}';
+         CREATE EXTERNAL TABLE files STORED AS PARQUET LOCATION '{path}';
+         CREATE TABLE few AS SELECT value AS k, value * 1000000007 AS wide, 'key number ' || value AS s FROM range(0, 2000, 200);
+         CREATE TABLE all_keys AS SELECT value AS k FROM range(2000);
+         CREATE TABLE groups AS SELECT value AS g FROM range(5)"
+    )).await;
+    ctx
+}
+
+#[tokio::test]
+async fn rows_are_dropped_beneath_aggregates_joins_windows_and_unions() {
+    let folder = TempDir::new().unwrap();
+    for partitions in [1, 3] {
+        let ctx = with_facts(partitions, &folder).await;
+        for key in ["k", "wide", "s"] {
+            for probe in [
+                format!("SELECT {key}, sum(v) AS v FROM facts GROUP BY {key}"),
+                format!("SELECT {key}, v FROM groups JOIN facts USING (g)"),
+                format!(
+                    "SELECT {key}, v + count(*) OVER (PARTITION BY {key}) - 10 AS v FROM facts"
+                ),
+                format!(
+                    "SELECT {key}, sum(v) / 2 AS v FROM (SELECT * FROM facts UNION ALL SELECT * FROM facts) GROUP BY 1"
+                ),
+            ] {
+                let sql = format!("SELECT sum(v) FROM few JOIN ({probe}) p USING ({key})");
+                let outcome = run(&ctx, &sql).await;
+                assert_eq!(outcome.rows(), ["100"], "{sql}");
+                assert!(rejected(&outcome) > 19_000, "{}", outcome.text());
+            }
+        }
+        assert_all_released(&ctx.runtime_env()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_selective_filter_runs_inside_the_parquet_scan() {
+    let folder = TempDir::new().unwrap();
+    let ctx = with_facts(3, &folder).await;
+    let sql = "SELECT sum(v) FROM few JOIN files USING (k) WHERE g < 5";
+    let outcome = run(&ctx, sql).await;
+    assert_eq!(outcome.rows(), ["100"]);
+    assert_eq!(metric(&outcome.plan, "DataSourceExec", "output_rows"), 100);
+}
+
+#[tokio::test]
+async fn a_filter_that_rejects_little_or_is_switched_off_changes_nothing() {
+    let folder = TempDir::new().unwrap();
+    let ctx = with_facts(1, &folder).await;
+    let sql = "SELECT count(*) FROM all_keys JOIN (SELECT DISTINCT k FROM facts) f ON all_keys.k = f.k WHERE all_keys.k % 100 > 0";
+    let outcome = run(&ctx, sql).await;
+    assert!(outcome.text().contains("RuntimeFilterExec"));
+    assert_eq!(
+        (outcome.rows(), rejected(&outcome)),
+        (vec!["1980".into()], 0)
+    );
+
+    execute(&ctx, "SET segmented_join.runtime_filters = false").await;
+    let outcome = run(&ctx, sql).await;
+    assert!(!outcome.text().contains("RuntimeFilterExec"));
+    assert_eq!(outcome.rows(), ["1980"]);
+}
+
+#[tokio::test]
+async fn each_round_of_a_recursive_query_has_its_own_keys() {
+    let folder = TempDir::new().unwrap();
+    let ctx = with_facts(1, &folder).await;
+    let sql = "WITH RECURSIVE walk AS (SELECT CAST(0 AS BIGINT) AS k UNION ALL
+        SELECT f.k + f.n * 10 FROM walk JOIN (SELECT k, count(*) AS n FROM facts GROUP BY k) f ON walk.k = f.k)
+        SELECT count(*), max(k) FROM walk";
+    let outcome = run(&ctx, sql).await;
+    assert!(outcome.text().contains("RuntimeFilterExec"));
+    assert_eq!(outcome.rows(), ["21,2000"]);
+}
+
+/// A query with the columns `a`, `b` and `s`.
+fn random_query(rng: &mut StdRng, depth: usize) -> String {
+    if depth == 0 {
+        return format!("SELECT a, b, s FROM t{}", rng.random_range(0..4));
+    }
+    let shallower = rng.random_range(0..depth);
+    let (x, y) = (random_query(rng, shallower), random_query(rng, depth - 1));
+    let mut column = || *["a", "b"].choose(rng).unwrap();
+    let (c, d, e) = (column(), column(), column());
+    let on = match rng.random_range(0..6) {
+        0 => format!("(x.{c} IS NOT DISTINCT FROM y.{d})"),
+        1 => "x.s = y.s".to_owned(),
+        2 => "x.a = y.b AND x.b = y.a".to_owned(),
+        3 => format!("x.{c} = y.{d} AND x.s <= y.s"),
+        _ => format!("x.{c} = y.{d}"),
+    };
+    let mut pick = |options: &[&'static str]| *options.choose(rng).unwrap();
+    let sides = [(); 3].map(|_| pick(&["x", "y"]));
+    let kind = pick(&["INNER", "INNER", "LEFT", "RIGHT", "FULL"]);
+    let existence = pick(&["SEMI", "ANTI"]);
+    match rng.random_range(if depth == 3 { 0..6 } else { 0..13 }) {
+        0..4 => format!(
+            "SELECT {}.a, {}.b, {}.s FROM ({x}) x {kind} JOIN ({y}) y ON {on}",
+            sides[0], sides[1], sides[2]
+        ),
+        4 => format!("SELECT x.* FROM ({x}) x LEFT {existence} JOIN ({y}) y ON {on}"),
+        5 => format!("SELECT y.* FROM ({x}) x RIGHT {existence} JOIN ({y}) y ON {on}"),
+        6 => format!("SELECT a, count(*) AS b, s FROM ({y}) GROUP BY a, s"),
+        7 => format!("SELECT a, count(*) AS b, s FROM ({y}) GROUP BY ROLLUP (s, a)"),
+        8 => format!("SELECT a, count(*) OVER (PARTITION BY {e}) AS b, s FROM ({y})"),
+        9 => format!("SELECT * FROM ({y}) ORDER BY b, a, s LIMIT 20"),
+        10 => format!("SELECT * FROM ({x}) UNION ALL SELECT * FROM ({y})"),
+        11 => format!("SELECT * FROM ({y}) WHERE {c} NOT IN (SELECT {d} FROM ({x}) WHERE s > '3')"),
+        _ => format!("SELECT b AS a, a + 1 AS b, s FROM ({y}) WHERE a <> 3"),
+    }
+}
+
+#[tokio::test]
+async fn random_queries_give_the_rows_that_they_give_unfiltered() {
+    let folder = TempDir::new().unwrap();
+    let mut fired = 0;
+    for partitions in [1, 2] {
+        let ctx = installed(config(partitions).with_batch_size(16));
+        let path = folder.path().join("t3.parquet");
+        let path = path.display();
+        execute(&ctx, &format!(
+            "SET segmented_join.segment_rows = 2;
+             CREATE TABLE t0 AS SELECT nullif(value * 9, 18) AS a, value * 2 AS b, CAST(value AS VARCHAR) AS s FROM range(4);
+             CREATE TABLE t1 AS SELECT CAST(value % 20 - 3 AS INT) AS a, nullif(value % 11, 2) AS b, nullif(CAST(value % 9 AS VARCHAR), '1') AS s FROM range(40);
+             CREATE TABLE t2 AS SELECT nullif(value % 30, 9) AS a, CAST(value % 17 AS SMALLINT) AS b, CAST(value % 13 AS VARCHAR) AS s FROM range(60);
+             COPY (SELECT nullif(value * value, 4) AS a, value * 7 % 500 AS b, CAST(value % 23 AS VARCHAR) AS s FROM range(80)) TO '{path}';
+             CREATE EXTERNAL TABLE t3 STORED AS PARQUET LOCATION '{path}'"
+        )).await;
+        for seed in 0..120 {
+            let sql = random_query(&mut StdRng::seed_from_u64(seed * 2 + partitions as u64), 3);
+            let mut outcomes = Vec::new();
+            for filters in [false, true] {
+                execute(
+                    &ctx,
+                    &format!(
+                        "SET segmented_join.runtime_filters = {filters};
+                     SET datafusion.optimizer.enable_dynamic_filter_pushdown = {filters}"
+                    ),
+                )
+                .await;
+                outcomes.push(try_run(&ctx, &sql).await);
+            }
+            // DataFusion fails to plan a few of these by itself.
+            let Ok(expected) = outcomes.remove(0) else {
+                continue;
+            };
+            let actual = outcomes.remove(0).unwrap();
+            assert_eq!(
+                actual.sorted_rows(),
+                expected.sorted_rows(),
+                "{sql}\n{}",
+                actual.text()
+            );
+            fired += usize::from(rejected(&actual) > 0);
+        }
+    }
+    assert!(fired > 60, "filters dropped rows in {fired} queries");
+}
