@@ -2,7 +2,9 @@
 
 mod config;
 pub mod hash;
+mod scan;
 mod spec;
 
 pub use config::{BucketJoinConfig, Verify};
+pub use scan::{BucketScanExec, BucketScanParts};
 pub use spec::BucketSpec;

@@ -1,0 +1,243 @@
+//! The leaf that reads a bucketed table.
+//!
+//! It wraps a stock Parquet scan, which may split, reorder and steal files as it likes, and
+//! remembers each file's bucket. A join that wants the layout asks for a [pinned] copy.
+//!
+//! [pinned]: BucketScanExec::pinned
+
+mod plan;
+mod verify;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use object_store::path::Path;
+
+use crate::BucketSpec;
+pub(crate) use verify::{Extent, Verifier};
+
+/// Scans the Parquet files of a bucketed table, and knows the bucket of each.
+#[derive(Clone, Debug)]
+pub struct BucketScanExec {
+    /// Always a [`FileScanConfig`] over a [`ParquetSource`].
+    inner: DataSourceExec,
+    file_buckets: Arc<HashMap<Path, u32>>,
+    verifier: Arc<Verifier>,
+    groups: Option<Arc<[Vec<u32>]>>,
+}
+
+/// What a [`BucketScanExec`] holds besides its stock scan.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct BucketScanParts {
+    pub spec: BucketSpec,
+    pub file_buckets: HashMap<Path, u32>,
+    /// The buckets that each partition reads, if the scan is pinned.
+    pub groups: Option<Vec<Vec<u32>>>,
+}
+
+impl BucketScanExec {
+    pub(crate) fn try_new(
+        scan: &dyn ExecutionPlan,
+        file_buckets: HashMap<Path, u32>,
+        verifier: Arc<Verifier>,
+    ) -> Result<Self> {
+        let scan = Self {
+            inner: parquet_scan(scan)?,
+            file_buckets: Arc::new(file_buckets),
+            verifier,
+            groups: None,
+        };
+        let total = scan.spec().total_buckets();
+        for file in scan.files() {
+            let bucket = scan.file_buckets.get(file.path());
+            if bucket.is_none_or(|&bucket| bucket as usize >= total) {
+                return internal_err!("{} is in no bucket of {}", file.path(), scan.spec());
+            }
+        }
+        Ok(scan)
+    }
+
+    /// Rebuilds a scan from its [`Self::stock_scan`] and its [`Self::parts`].
+    #[doc(hidden)]
+    pub fn from_parts(scan: &dyn ExecutionPlan, parts: BucketScanParts) -> Result<Self> {
+        let stock = parquet_scan(scan)?;
+        let verifier = Verifier::try_new(parts.spec, config_of(&stock).file_schema())?;
+        let scan = Self::try_new(scan, parts.file_buckets, Arc::new(verifier))?;
+        Ok(match parts.groups {
+            Some(groups) => scan.regrouped(groups),
+            None => scan,
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn parts(&self) -> BucketScanParts {
+        let entry = |file: &PartitionedFile| (file.path().clone(), self.bucket_of(file));
+        BucketScanParts {
+            spec: self.spec().clone(),
+            file_buckets: self.files().map(entry).collect(),
+            groups: self.groups().map(<[_]>::to_vec),
+        }
+    }
+
+    /// The scan that does the reading, with all that has been pushed down.
+    #[doc(hidden)]
+    pub fn stock_scan(&self) -> &DataSourceExec {
+        &self.inner
+    }
+
+    /// How the table is bucketed.
+    pub fn spec(&self) -> &BucketSpec {
+        self.verifier.spec()
+    }
+
+    /// The output, as expressions over the table's columns.
+    #[doc(hidden)]
+    pub fn projection(&self) -> &ProjectionExprs {
+        let projection = self.config().file_source.projection();
+        projection.expect("a Parquet source always has a projection")
+    }
+
+    /// Where the key's columns are among the table's, to which [`Self::projection`] refers.
+    #[doc(hidden)]
+    pub fn key_in_table(&self) -> &[usize] {
+        self.verifier.key()
+    }
+
+    /// Where the key's columns are in the output, unless one is projected away.
+    ///
+    /// DataFusion pushes the casts of join keys into scans, and may then drop the plain column.
+    /// Such a key is to be found in [`Self::projection`].
+    #[doc(hidden)]
+    pub fn key_columns(&self) -> Option<Vec<usize>> {
+        let position = |&key: &usize| {
+            self.projection().iter().position(|output| {
+                let column = output.expr.downcast_ref::<Column>();
+                column.is_some_and(|column| column.index() == key)
+            })
+        };
+        self.key_in_table().iter().map(position).collect()
+    }
+
+    /// The types in which the key's columns were hashed.
+    #[doc(hidden)]
+    pub fn key_types(&self) -> Vec<DataType> {
+        let schema = self.config().file_schema();
+        let data_type = |&key: &usize| schema.field(key).data_type().clone();
+        self.key_in_table().iter().map(data_type).collect()
+    }
+
+    /// The size of the files to be read in each bucket, the null bucket included. It is 0 for a
+    /// bucket that is empty or pruned.
+    pub fn bucket_bytes(&self) -> Vec<u64> {
+        let mut bytes = vec![0; self.spec().total_buckets()];
+        for file in self.files() {
+            bytes[self.bucket_of(file) as usize] += file.effective_size();
+        }
+        bytes
+    }
+
+    /// The buckets that each partition reads, if the scan is pinned.
+    #[doc(hidden)]
+    pub fn groups(&self) -> Option<&[Vec<u32>]> {
+        self.groups.as_deref()
+    }
+
+    /// A copy whose partition `i` reads the buckets in `groups[i]`, in that order, and no others.
+    /// It checks its files as `bucket_join.verify` asks.
+    ///
+    /// The copy keeps a sort order only if no partition has more than one file. A scan with a
+    /// [`fetch`](ExecutionPlan::fetch) cannot be pinned: its limit holds for each partition.
+    #[doc(hidden)]
+    pub fn pinned(&self, groups: Vec<Vec<u32>>) -> Result<Self> {
+        if self.fetch().is_some() {
+            return internal_err!("a scan with a limit cannot be pinned to buckets");
+        }
+        Ok(self.regrouped(groups))
+    }
+
+    fn regrouped(&self, groups: Vec<Vec<u32>>) -> Self {
+        let mut buckets = self.whole_files_by_bucket();
+        let files_of = |group: &Vec<u32>| {
+            let files = group.iter().filter_map(|bucket| buckets.get(bucket));
+            FileGroup::new(files.flatten().cloned().collect())
+        };
+        let file_groups: Vec<_> = groups.iter().map(files_of).collect();
+        for bucket in groups.iter().flatten() {
+            buckets.remove(bucket);
+        }
+        let keeps_order = file_groups.iter().all(|group| group.len() <= 1);
+
+        // A declared partitioning, even an unknown one, stops work stealing and repartitioning.
+        let mut config = FileScanConfigBuilder::from(self.config().clone())
+            .with_output_partitioning(Some(Partitioning::UnknownPartitioning(groups.len())))
+            .with_file_groups(file_groups);
+        if !keeps_order {
+            config = config.with_output_ordering(Vec::new());
+        }
+        if !buckets.is_empty() {
+            config = config.with_statistics(self.config().statistics().to_inexact());
+        }
+        Self {
+            inner: config.build().into(),
+            groups: Some(groups.into()),
+            ..self.clone()
+        }
+    }
+
+    /// Undoes the splitting of files into byte ranges.
+    fn whole_files_by_bucket(&self) -> HashMap<u32, Vec<PartitionedFile>> {
+        let mut seen = HashSet::new();
+        let mut buckets: HashMap<_, Vec<_>> = HashMap::new();
+        for file in self.files().filter(|file| seen.insert(file.path())) {
+            let whole = PartitionedFile {
+                range: None,
+                ..file.clone()
+            };
+            buckets.entry(self.bucket_of(file)).or_default().push(whole);
+        }
+        buckets
+    }
+
+    fn config(&self) -> &FileScanConfig {
+        config_of(&self.inner)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PartitionedFile> {
+        self.config().file_groups.iter().flat_map(FileGroup::iter)
+    }
+
+    fn bucket_of(&self, file: &PartitionedFile) -> u32 {
+        self.file_buckets[file.path()]
+    }
+
+    /// This scan around `scan`, which a pushdown made of the stock one.
+    fn around(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self {
+            inner: parquet_scan(scan.as_ref())?,
+            ..self.clone()
+        }))
+    }
+}
+
+fn parquet_scan(plan: &dyn ExecutionPlan) -> Result<DataSourceExec> {
+    let scan = plan.downcast_ref::<DataSourceExec>();
+    scan.filter(|scan| scan.downcast_to_file_source::<ParquetSource>().is_some())
+        .cloned()
+        .ok_or_else(|| internal_datafusion_err!("{} is not a Parquet scan", plan.name()))
+}
+
+fn config_of(scan: &DataSourceExec) -> &FileScanConfig {
+    let config = scan.data_source().downcast_ref();
+    config.expect("`parquet_scan` has checked the source")
+}
