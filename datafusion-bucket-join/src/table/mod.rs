@@ -1,0 +1,148 @@
+//! The table provider over bucketed Parquet files.
+
+mod builder;
+mod catalog;
+mod columns;
+mod factory;
+pub(crate) mod folder;
+mod footers;
+pub(crate) mod names;
+pub(crate) mod partitions;
+mod prune;
+mod read;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Constraints, Result};
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::BucketSpec;
+use crate::scan::Verifier;
+pub use builder::BucketedTableBuilder;
+pub use catalog::{BucketCatalog, BucketFile};
+pub(crate) use factory::{install_factory, is_factory_installed};
+
+/// Parquet files that are bucketed by a key, on any object store.
+///
+/// The files are listed afresh for each query.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion::prelude::SessionContext;
+/// use datafusion_bucket_join::{BucketSpec, BucketedTable, hash::Spark};
+///
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let location = folder.path().to_str().unwrap();
+/// let ctx = SessionContext::new();
+/// let rows = ctx.sql("SELECT value AS id FROM range(1000)").await?;
+/// let table = BucketedTable::builder(location)
+///     .with_spec(BucketSpec::try_new(["id"], 8, Arc::new(Spark))?)
+///     .with_schema(rows.schema().inner().clone())
+///     .open(&ctx.state())
+///     .await?;
+/// assert_eq!(table.append(rows).await?, 1000);
+///
+/// // The folder now records its own layout.
+/// let table = BucketedTable::builder(location).open(&ctx.state()).await?;
+/// assert_eq!(table.spec().count(), 8);
+/// ctx.register_table("t", Arc::new(table))?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct BucketedTable {
+    pub(crate) location: ListingTableUrl,
+    /// `None` if the files are found by listing the location.
+    pub(crate) catalog: Option<Arc<dyn BucketCatalog>>,
+    pub(crate) columns: TableSchema,
+    pub(crate) format: Arc<ParquetFormat>,
+    pub(crate) sort_order: Vec<Vec<SortExpr>>,
+    pub(crate) verifier: Arc<Verifier>,
+    ddl: Ddl,
+}
+
+/// What only `CREATE EXTERNAL TABLE` can say of a table.
+#[derive(Clone, Debug, Default)]
+struct Ddl {
+    definition: Option<String>,
+    constraints: Constraints,
+    column_defaults: HashMap<String, Expr>,
+}
+
+impl BucketedTable {
+    /// Starts to describe the table in the folder at `location`, a URL or a local path.
+    pub fn builder(location: impl Into<String>) -> BucketedTableBuilder {
+        BucketedTableBuilder::new(location.into())
+    }
+
+    /// How the table is bucketed.
+    pub fn spec(&self) -> &BucketSpec {
+        self.verifier.spec()
+    }
+}
+
+#[async_trait]
+impl TableProvider for BucketedTable {
+    fn schema(&self) -> SchemaRef {
+        self.columns.table_schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        Some(&self.ddl.constraints)
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.ddl.definition.as_deref()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.ddl.column_defaults.get(column)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let columns = self.columns.table_partition_cols();
+        let support = |filter: &&Expr| match partitions::decide(columns, filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Inexact,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let scan = self.plan_scan(state, projection, filters, limit).await?;
+        Ok(Arc::new(scan))
+    }
+
+    async fn insert_into(
+        &self,
+        state: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.plan_insert(state, input, operation).await
+    }
+}

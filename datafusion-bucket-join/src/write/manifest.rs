@@ -1,0 +1,154 @@
+//! The record of a table's layout. Its format is kept for good: see docs/stored-formats.md.
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::table_schema::TableSchema;
+use object_store::ObjectStoreExt;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::commit::create;
+use super::encoding::plain_type;
+use crate::BucketSpec;
+use crate::hash::BucketHashes;
+use crate::table::folder::Folder;
+
+const PATH: &str = "_bucket/manifest.json";
+pub(super) const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    version: u64,
+    hash: String,
+    count: u32,
+    bucket_columns: Vec<Column>,
+    partition_columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Column {
+    name: String,
+    #[serde(rename = "type")]
+    #[serde(serialize_with = "write_type", deserialize_with = "read_type")]
+    data_type: DataType,
+}
+
+/// What all versions have in common.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+impl Manifest {
+    pub fn of(spec: &BucketSpec, columns: &TableSchema) -> Result<Self> {
+        let column = |field: &Field| Column {
+            name: field.name().clone(),
+            data_type: plain_type(field.data_type()),
+        };
+        let in_files = columns.file_schema();
+        let key = spec.key_indices(in_files)?.into_iter();
+        let partitions = columns.table_partition_cols().iter();
+        Ok(Self {
+            version: VERSION,
+            hash: spec.hash().name().to_owned(),
+            count: spec.count(),
+            bucket_columns: key.map(|index| column(in_files.field(index))).collect(),
+            partition_columns: partitions.map(|field| column(field)).collect(),
+        })
+    }
+
+    /// The manifest of the table in `folder`, if it has one.
+    pub async fn read(folder: &Folder) -> Result<Option<Self>> {
+        let path = folder.path(PATH)?;
+        let bytes = match folder.store.get(&path).await {
+            Ok(object) => object.bytes().await?,
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            Err(_) if folder.is_file().await => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        let damaged = |error| plan_datafusion_err!("{path} is not a valid manifest: {error}");
+        let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if version != VERSION {
+            return plan_err!(
+                "{path} has version {version}, and this release reads only version {VERSION}"
+            );
+        }
+        Ok(Some(serde_json::from_slice(&bytes).map_err(damaged)?))
+    }
+
+    /// Stores this manifest, unless `folder` has one. That one must then describe the same layout.
+    pub(super) async fn establish(&self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
+        let mut stored = Self::read(folder).await?;
+        if stored.is_none() {
+            let json = serde_json::to_string_pretty(self);
+            let json = json.map_err(|error| DataFusionError::External(error.into()))?;
+            let created = create(folder, &folder.path(PATH)?, json + "\n").await;
+            // Another writer may have come first, and stores report that in different ways.
+            stored = Self::read(folder).await?;
+            if stored.is_none() {
+                return created;
+            }
+        }
+        stored.map_or(Ok(()), |stored| stored.admit(self, spec, folder))
+    }
+
+    /// Refuses the layout `declared`, whose spec is `spec`, if it differs from this one.
+    pub fn admit(&self, declared: &Self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
+        let hashes_alike = |(a, b): (&Column, &Column)| {
+            a.data_type == b.data_type || spec.hash().hashes_alike(&a.data_type, &b.data_type)
+        };
+        let mut key = self.bucket_columns.iter().zip(&declared.bucket_columns);
+        if self.hash == declared.hash
+            && self.count == declared.count
+            && names(&self.bucket_columns) == names(&declared.bucket_columns)
+            && key.all(hashes_alike)
+            && self.partition_names() == declared.partition_names()
+        {
+            return Ok(());
+        }
+        plan_err!(
+            "{} records the layout {}, but the table is declared as {}",
+            folder.path(PATH)?,
+            self.describe(),
+            declared.describe()
+        )
+    }
+
+    pub fn spec(&self, hashes: &BucketHashes) -> Result<BucketSpec> {
+        let spec = (hashes.get(&self.hash))
+            .and_then(|hash| BucketSpec::try_new(names(&self.bucket_columns), self.count, hash));
+        spec.map_err(|error| error.context(format!("cannot use the layout in {PATH}")))
+    }
+
+    pub fn partition_names(&self) -> Vec<String> {
+        names(&self.partition_columns)
+    }
+
+    pub fn partition_type(&self, name: &str) -> Option<DataType> {
+        let column = self.partition_columns.iter().find(|it| it.name == name)?;
+        Some(column.data_type.clone())
+    }
+
+    fn describe(&self) -> String {
+        let key: Vec<_> = (self.bucket_columns.iter())
+            .map(|column| format!("{} {}", column.name, column.data_type))
+            .collect();
+        let buckets = format!("{}({}) into {} buckets", self.hash, key.join(", "), self.count);
+        match self.partition_names().join(", ") {
+            partitions if partitions.is_empty() => buckets,
+            partitions => format!("{buckets}, partitioned by {partitions}"),
+        }
+    }
+}
+
+fn names(columns: &[Column]) -> Vec<String> {
+    columns.iter().map(|column| column.name.clone()).collect()
+}
+
+fn write_type<S: Serializer>(data_type: &DataType, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(data_type)
+}
+
+fn read_type<'de, D: Deserializer<'de>>(input: D) -> Result<DataType, D::Error> {
+    let name = String::deserialize(input)?;
+    name.parse().map_err(serde::de::Error::custom)
+}

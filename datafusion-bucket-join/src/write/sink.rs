@@ -1,0 +1,135 @@
+//! Takes the rows of an `INSERT` from routing through sorting to their files and the commit.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::datasource::sink::DataSink;
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use futures::TryStreamExt;
+
+use super::Manifest;
+use super::commit::PendingWrite;
+use super::encoding::{Encoding, cast_exactly};
+use super::files::FileWriters;
+use super::route::Router;
+use super::sorter::Sorter;
+use crate::BucketedTable;
+use crate::table::folder::Folder;
+use crate::table::names::Engine;
+
+/// The most memory for buffered rows, and the most for row groups in progress.
+const MAX_STAGE_BYTES: usize = 128 << 20;
+/// Each of the two takes at most this part of a limited pool, which the query needs too.
+const POOL_SHARE: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct BucketedTableSink {
+    table: BucketedTable,
+    encoding: Arc<Encoding>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl BucketedTableSink {
+    pub fn try_new(table: BucketedTable) -> Result<Self> {
+        let (schema, engine) = (table.columns.file_schema(), Engine::of(table.spec()));
+        Ok(Self {
+            encoding: Arc::new(Encoding::try_new(schema, engine, table.format.options())?),
+            table,
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+
+    async fn write_rows(
+        &self,
+        mut input: SendableRecordBatchStream,
+        mut sorter: Sorter,
+        files: &mut FileWriters,
+        write: &mut PendingWrite,
+    ) -> Result<u64> {
+        let mut router = Router::try_new(&self.table)?;
+        let (mut count, mut is_done) = (0, false);
+        for part in 0.. {
+            loop {
+                let Some(batch) = input.try_next().await? else {
+                    is_done = true;
+                    break;
+                };
+                count += batch.num_rows() as u64;
+                // The input may encode a type otherwise than the table does.
+                let columns: Vec<_> = (batch.columns().iter().zip(self.schema().fields()))
+                    .map(|(column, field)| cast_exactly(column, field.data_type()))
+                    .collect::<Result<_>>()?;
+                if !sorter.push(&self.encoding.stored(&columns)?, &router.route(&columns)?)? {
+                    break;
+                }
+            }
+            let (mut chunks, mut current) = (sorter.drain().await?, None);
+            while let Some((target, rows)) = chunks.next().await? {
+                if current.replace(target) != Some(target) {
+                    let path = router.path(target, write.id(), part);
+                    files.start(write.add_file(&path).await?).await?;
+                }
+                files.write(rows).await?;
+            }
+            files.finish().await?;
+            if is_done {
+                break;
+            }
+        }
+        Ok(count)
+    }
+}
+
+impl DisplayAs for BucketedTableSink {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let (location, spec) = (&self.table.location, self.table.spec());
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "location={location}\nlayout={spec}"),
+            _ => write!(f, "BucketedTableSink(location={location}, layout={spec})"),
+        }
+    }
+}
+
+#[async_trait]
+impl DataSink for BucketedTableSink {
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn schema(&self) -> &SchemaRef {
+        self.table.columns.table_schema()
+    }
+
+    async fn write_all(
+        &self,
+        input: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        let bytes = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => MAX_STAGE_BYTES.min(limit / POOL_SHARE),
+            _ => MAX_STAGE_BYTES,
+        };
+        let (spec, encoding) = (self.table.spec(), &self.encoding);
+        let folder = Folder::at(&self.table.location, &context.runtime_env())?;
+        let spills = SpillMetrics::new(&self.metrics, 0);
+        let sorter = Sorter::new(encoding.schema().clone(), bytes, spills, context);
+        let manifest = Manifest::of(spec, &self.table.columns)?;
+        let mut write = PendingWrite::new(folder.clone(), spec.clone(), manifest);
+        let mut files = FileWriters::new(folder.store, encoding.clone(), bytes, context);
+
+        match self.write_rows(input, sorter, &mut files, &mut write).await {
+            Ok(count) => write.commit().await.map(|()| count),
+            Err(error) => {
+                let _ = files.finish().await;
+                write.abort().await;
+                Err(error)
+            }
+        }
+    }
+}
