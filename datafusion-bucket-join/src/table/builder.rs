@@ -90,7 +90,10 @@ impl BucketedTableBuilder {
     pub async fn open(self, state: &dyn Session) -> Result<BucketedTable> {
         let location = ListingTableUrl::parse(&self.location)?;
         if location.get_glob().is_some() {
-            return plan_err!("a bucketed table is a folder, not a pattern: {}", self.location);
+            return plan_err!(
+                "a bucketed table is a folder, not a pattern: {}",
+                self.location
+            );
         }
         let folder = Folder::at(&location, state.runtime_env())?;
         let options = self.parquet.clone();
@@ -116,7 +119,10 @@ impl BucketedTableBuilder {
             let spec = self.spec(state, manifest.as_ref())?;
             let files = folder.list(state, &spec).await?;
             if files.is_empty() && folder.is_file().await {
-                return plan_err!("a bucketed table is a folder, not a file: {}", self.location);
+                return plan_err!(
+                    "a bucketed table is a folder, not a file: {}",
+                    self.location
+                );
             }
             let objects: Vec<_> = files.iter().map(|file| &file.object).collect();
             let schema = self.schema(&footers, &objects).await?;

@@ -98,7 +98,10 @@ pub(super) fn split(
         partition_fields.push(Arc::new(Field::new(name, data_type, true)));
     }
     let fields = schema.fields().iter();
-    let in_files: Vec<_> = (fields.filter(|field| !partitions.contains(field.name())).cloned()).collect();
+    let in_files: Vec<_> = (fields
+        .filter(|field| !partitions.contains(field.name()))
+        .cloned())
+    .collect();
     let in_files = Schema::new_with_metadata(in_files, schema.metadata().clone());
     let columns = TableSchema::builder(Arc::new(in_files));
     Ok(columns.with_table_partition_cols(partition_fields).build())

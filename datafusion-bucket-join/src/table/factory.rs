@@ -127,6 +127,12 @@ fn spec(options: &HashMap<String, String>, hashes: &BucketHashes) -> Result<Buck
         let most = BucketSpec::MAX_COUNT;
         plan_datafusion_err!("bucket.count must be from 1 to {most}, not '{count}'")
     })?;
-    let names = columns.split(',').map(|name| name.trim().trim_matches(['"', '`']));
-    BucketSpec::try_new(names.filter(|name| !name.is_empty()), count, hashes.get(hash)?)
+    let names = columns
+        .split(',')
+        .map(|name| name.trim().trim_matches(['"', '`']));
+    BucketSpec::try_new(
+        names.filter(|name| !name.is_empty()),
+        count,
+        hashes.get(hash)?,
+    )
 }

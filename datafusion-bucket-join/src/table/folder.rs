@@ -63,7 +63,8 @@ impl Folder {
                 );
             }
         }
-        objects.retain(|object| object.size > 0 && !self.segments(object).into_iter().any(is_hidden));
+        objects
+            .retain(|object| object.size > 0 && !self.segments(object).into_iter().any(is_hidden));
         snapshot.hide_uncommitted(self, &mut objects).await?;
         objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
 

@@ -42,7 +42,9 @@ impl Footers<'_> {
         forget_if_stale(self.state, object);
         let objects = std::slice::from_ref(object);
         let schema = self.format.infer_schema(self.state, &self.store, objects);
-        schema.await.map_err(|error| error.context(unreadable(object)))
+        schema
+            .await
+            .map_err(|error| error.context(unreadable(object)))
     }
 
     /// `file` with its statistics and its sort order, if the session collects them.

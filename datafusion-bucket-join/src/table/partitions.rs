@@ -65,7 +65,10 @@ pub(crate) fn folder_for(column: &Field, values: &ArrayRef, row: usize) -> Resul
 
 /// Whether the partition `columns` alone decide `filter`.
 pub(super) fn decide(columns: &Fields, filter: &Expr) -> bool {
-    let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
+    let names: Vec<_> = columns
+        .iter()
+        .map(|column| column.name().as_str())
+        .collect();
     !names.is_empty() && expr_applicable_for_cols(&names, filter)
 }
 
@@ -88,7 +91,11 @@ pub(super) fn prune(
         let values = (0..columns.len()).map(column).collect::<Result<_>>()?;
         let verdicts = filter.evaluate(&RecordBatch::try_new(schema.clone(), values)?)?;
         let verdicts = verdicts.into_array(files.len())?;
-        passes.extend(as_boolean_array(&verdicts)?.iter().map(|it| it == Some(true)));
+        passes.extend(
+            as_boolean_array(&verdicts)?
+                .iter()
+                .map(|it| it == Some(true)),
+        );
     }
     let mut passes = passes.into_iter();
     files.retain(|_| passes.next() == Some(true));

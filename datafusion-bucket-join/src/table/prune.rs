@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator};
 
 use crate::BucketSpec;
 use crate::hash::value_type;
@@ -122,15 +122,26 @@ impl Key<'_> {
     fn position(&self, expr: &Expr) -> Option<usize> {
         match expr {
             Expr::Column(column) => self.spec.columns().iter().position(|it| *it == column.name),
-            Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
-                if matches!(**expr, Expr::Column(_)) =>
-            {
+            Expr::Cast(Cast { expr, field }) if matches!(**expr, Expr::Column(_)) => {
                 let position = self.position(expr)?;
-                crate::hash::loses_nothing(&self.types[position], field.data_type()).then_some(position)
+                keeps_values(&self.types[position], field.data_type()).then_some(position)
             }
             _ => None,
         }
     }
+}
+
+/// Whether a cast that succeeds has changed no value.
+fn keeps_values(from: &DataType, to: &DataType) -> bool {
+    let scale = |data_type: &DataType| match data_type {
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => Some(*scale),
+        other => other.is_integer().then_some(0),
+    };
+    let to = value_type(to);
+    (from.is_string() && to.is_string()) || scale(from).zip(scale(to)).is_some_and(|(a, b)| a <= b)
 }
 
 /// Patterns that cover the keys which fit both one of `left` and one of `right`.
@@ -149,6 +160,8 @@ fn both(left: Vec<Pattern>, right: Vec<Pattern>) -> Vec<Pattern> {
         };
         a.iter().zip(b).map(value).collect()
     };
-    let merged = fewer.iter().flat_map(|a| more.iter().filter_map(|b| merge(a, b)));
+    let merged = fewer
+        .iter()
+        .flat_map(|a| more.iter().filter_map(|b| merge(a, b)));
     merged.collect()
 }

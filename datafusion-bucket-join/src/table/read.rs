@@ -40,7 +40,8 @@ impl BucketedTable {
 
         let selected = prune::selected_buckets(self.spec(), self.columns.file_schema(), &on_rows)?;
         // Files may have come since the table was opened, and pruning relies on those it skips.
-        if selected.is_some() || BucketJoinConfig::of(state.config_options()).verify == Verify::Full {
+        if selected.is_some() || BucketJoinConfig::of(state.config_options()).verify == Verify::Full
+        {
             self.verify(state, &files).await?;
         }
         if let Some(selected) = selected {

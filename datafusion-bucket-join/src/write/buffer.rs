@@ -61,7 +61,8 @@ impl Buffer {
 
     /// Chunks of about `chunk_bytes` in the order of their targets. A target's rows keep their order.
     pub fn into_chunks(mut self, chunk_bytes: usize) -> impl Iterator<Item = Result<Chunk>> {
-        self.pieces.sort_unstable_by_key(|piece| (piece.target, piece.batch));
+        self.pieces
+            .sort_unstable_by_key(|piece| (piece.target, piece.batch));
         let mut pieces = self.pieces.into_iter().peekable();
         std::iter::from_fn(move || {
             let target = pieces.peek()?.target;

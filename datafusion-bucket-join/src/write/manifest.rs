@@ -132,7 +132,12 @@ impl Manifest {
         let key: Vec<_> = (self.bucket_columns.iter())
             .map(|column| format!("{} {}", column.name, column.data_type))
             .collect();
-        let buckets = format!("{}({}) into {} buckets", self.hash, key.join(", "), self.count);
+        let buckets = format!(
+            "{}({}) into {} buckets",
+            self.hash,
+            key.join(", "),
+            self.count
+        );
         match self.partition_names().join(", ") {
             partitions if partitions.is_empty() => buckets,
             partitions => format!("{buckets}, partitioned by {partitions}"),

@@ -49,7 +49,10 @@ impl BucketedTable {
         let insert = LogicalPlanBuilder::insert_into(input, "bucketed", table, InsertOp::Append)?;
         let mut count = 0;
         for batch in DataFrame::new(state, insert.build()?).collect().await? {
-            count += as_uint64_array(batch.column(0))?.values().iter().sum::<u64>();
+            count += as_uint64_array(batch.column(0))?
+                .values()
+                .iter()
+                .sum::<u64>();
         }
         Ok(count)
     }
@@ -61,7 +64,7 @@ impl BucketedTable {
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if operation != InsertOp::Append {
-            return not_impl_err!("{operation} for a bucketed table; only INSERT INTO is");
+            return not_impl_err!("{operation} on a bucketed table, which takes only INSERT INTO");
         }
         if self.catalog.is_some() {
             return plan_err!("cannot write to a table whose files come from a catalog");
@@ -70,7 +73,11 @@ impl BucketedTable {
         self.check_existing_files(state).await?;
         let order = self.declared_orderings(state)?.into_iter().next();
         let sink = Arc::new(BucketedTableSink::try_new(self.clone())?);
-        Ok(Arc::new(DataSinkExec::new(input, sink, order.map(Into::into))))
+        Ok(Arc::new(DataSinkExec::new(
+            input,
+            sink,
+            order.map(Into::into),
+        )))
     }
 
     /// Under a wrong declaration a write would mix two layouts, and record the wrong one.

@@ -32,7 +32,9 @@ pub(super) struct Router {
 impl Router {
     pub fn try_new(table: &BucketedTable) -> Result<Self> {
         let partition_columns = table.columns.table_partition_cols().clone();
-        let types = partition_columns.iter().map(|it| value_type(it.data_type()));
+        let types = partition_columns
+            .iter()
+            .map(|it| value_type(it.data_type()));
         Ok(Self {
             spec: table.spec().clone(),
             key: table.verifier.key().to_vec(),

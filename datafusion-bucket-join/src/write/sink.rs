@@ -53,37 +53,43 @@ impl BucketedTableSink {
         write: &mut PendingWrite,
     ) -> Result<u64> {
         let mut router = Router::try_new(&self.table)?;
-        let (mut count, mut is_done) = (0, false);
-        for part in 0.. {
-            loop {
-                let Some(batch) = input.try_next().await? else {
-                    is_done = true;
-                    break;
-                };
-                count += batch.num_rows() as u64;
-                // The input may encode a type otherwise than the table does.
-                let columns: Vec<_> = (batch.columns().iter().zip(self.schema().fields()))
-                    .map(|(column, field)| cast_exactly(column, field.data_type()))
-                    .collect::<Result<_>>()?;
-                if !sorter.push(&self.encoding.stored(&columns)?, &router.route(&columns)?)? {
-                    break;
-                }
-            }
-            let (mut chunks, mut current) = (sorter.drain().await?, None);
-            while let Some((target, rows)) = chunks.next().await? {
-                if current.replace(target) != Some(target) {
-                    let path = router.path(target, write.id(), part);
-                    files.start(write.add_file(&path).await?).await?;
-                }
-                files.write(rows).await?;
-            }
-            files.finish().await?;
-            if is_done {
-                break;
+        let (mut count, mut part) = (0, 0);
+        while let Some(batch) = input.try_next().await? {
+            count += batch.num_rows() as u64;
+            // The input may encode a type otherwise than the table does.
+            let columns: Vec<_> = (batch.columns().iter().zip(self.schema().fields()))
+                .map(|(column, field)| cast_exactly(column, field.data_type()))
+                .collect::<Result<_>>()?;
+            let has_room =
+                sorter.push(&self.encoding.stored(&columns)?, &router.route(&columns)?)?;
+            if !has_room {
+                write_part(part, &mut sorter, &router, files, write).await?;
+                part += 1;
             }
         }
+        drop(input);
+        write_part(part, &mut sorter, &router, files, write).await?;
         Ok(count)
     }
+}
+
+/// Empties `sorter` into one file for each target.
+async fn write_part(
+    part: usize,
+    sorter: &mut Sorter,
+    router: &Router,
+    files: &mut FileWriters,
+    write: &mut PendingWrite,
+) -> Result<()> {
+    let (mut chunks, mut current) = (sorter.drain().await?, None);
+    while let Some((target, rows)) = chunks.next().await? {
+        if current.replace(target) != Some(target) {
+            let path = router.path(target, write.id(), part);
+            files.start(write.add_file(&path).await?).await?;
+        }
+        files.write(rows).await?;
+    }
+    files.finish().await
 }
 
 impl DisplayAs for BucketedTableSink {

@@ -59,7 +59,8 @@ impl Sorter {
         self.buffer.push(batch, targets)?;
         let bytes = self.buffer.bytes();
         // While other operators fill the pool, a run for each batch would end in countless files.
-        let is_granted = self.reservation.try_resize(bytes).is_ok() || bytes < self.buffer_bytes / 4;
+        let is_granted =
+            self.reservation.try_resize(bytes).is_ok() || bytes < self.buffer_bytes / 4;
         if is_granted && bytes < self.buffer_bytes {
             return Ok(true);
         }
@@ -101,7 +102,8 @@ impl Sorter {
         if let Some(file) = file.finish()? {
             let batches = spills.read_spill_as_stream_unbuffered(file, None)?;
             let run = stream::iter(targets).zip(batches);
-            self.runs.push(run.map(|(target, rows)| Ok((target, rows?))).boxed());
+            self.runs
+                .push(run.map(|(target, rows)| Ok((target, rows?))).boxed());
         }
         Ok(())
     }
