@@ -35,7 +35,7 @@ const FILES_AT_ONCE: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Extent {
     /// It was among the files from which a sample was drawn.
-    NoRows,
+    Skipped,
     FirstRows,
     AllRows,
 }
@@ -89,7 +89,7 @@ impl Verifier {
         extent: Extent,
     ) -> Vec<(&'a PartitionedFile, u32)> {
         let sampling = extent == Extent::FirstRows;
-        let enough = if sampling { Extent::NoRows } else { extent };
+        let enough = if sampling { Extent::Skipped } else { extent };
         let files = files.iter().map(|(file, bucket)| (file, *bucket));
         let mut new = self.not_passed(files, enough);
         if sampling && new.len() > SAMPLED_FILES {
@@ -102,8 +102,8 @@ impl Verifier {
     /// Notes that a sample of `files` has passed, so that later samples are of later files.
     pub fn note_sampled(&self, files: &[(PartitionedFile, u32)]) {
         let files = files.iter().map(|(file, bucket)| (file, *bucket));
-        for (file, bucket) in self.not_passed(files, Extent::NoRows) {
-            self.note(file, bucket, Extent::NoRows);
+        for (file, bucket) in self.not_passed(files, Extent::Skipped) {
+            self.note(file, bucket, Extent::Skipped);
         }
     }
 

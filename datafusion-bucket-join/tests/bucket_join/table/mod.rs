@@ -1,0 +1,11 @@
+//! Reading and writing bucketed tables, without joins.
+
+mod catalog;
+mod commits;
+mod faulty_store;
+mod lake;
+mod pruning;
+mod reading;
+mod refusals;
+mod scans;
+mod writing;
