@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use datafusion_joins::bucket_join::BucketJoinConfig;
 use url::Url;
 
 use crate::error::{Error, Result};
@@ -12,10 +13,16 @@ use crate::session::Session;
 pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()> {
     let unreadable = |error| Error::failed(format_args!("cannot read {}", dir.display()), error);
     let dir = dir.canonicalize().map_err(unreadable)?;
+    let config = session.ctx.copied_config();
+    let reads_manifests = config
+        .options()
+        .extensions
+        .get::<BucketJoinConfig>()
+        .is_some();
     let mut registered = 0;
     for path in visible_entries(&dir).map_err(unreadable)? {
         if path.is_dir() {
-            if let Some(reason) = why_not_a_table(&path) {
+            if let Some(reason) = why_not_a_table(&path, reads_manifests) {
                 log::warn!("--tables skips {}: {reason}", path.display());
                 continue;
             }
@@ -66,14 +73,15 @@ fn table_name(path: &Path) -> String {
     }
 }
 
-fn why_not_a_table(folder: &Path) -> Option<&'static str> {
+fn why_not_a_table(folder: &Path, reads_manifests: bool) -> Option<&'static str> {
     let metadata = visible_entries(&folder.join("metadata")).unwrap_or_default();
     let is_iceberg = metadata
         .iter()
         .any(|file| file.to_string_lossy().ends_with(".metadata.json"));
+    let is_bucketed = reads_manifests && folder.join("_bucket/manifest.json").is_file();
     if is_iceberg || folder.join("_delta_log").is_dir() {
         Some("the files of a Delta or Iceberg table may hold deleted rows")
-    } else if !holds_parquet(folder) {
+    } else if !is_bucketed && !holds_parquet(folder) {
         Some("it holds no .parquet file")
     } else {
         None

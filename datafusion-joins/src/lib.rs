@@ -19,6 +19,7 @@
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
+pub use datafusion_bucket_join as bucket_join;
 pub use datafusion_join_watchdog as join_watchdog;
 pub use datafusion_segmented_join as segmented_join;
 
@@ -27,6 +28,7 @@ pub use datafusion_segmented_join as segmented_join;
 /// The context keeps its tables, functions, rules and settings. A second call changes nothing.
 pub fn install(ctx: &SessionContext) {
     segmented_join::install(ctx);
+    bucket_join::install(ctx);
     join_watchdog::install(ctx);
 }
 
@@ -44,5 +46,6 @@ pub fn install(ctx: &SessionContext) {
 /// ```
 pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     let builder = join_watchdog::install_on(builder);
+    let builder = bucket_join::install_on(builder);
     segmented_join::install_on(builder)
 }

@@ -20,7 +20,7 @@ use crate::hash::BucketHashes;
 use crate::scan::Verifier;
 use crate::write::Manifest;
 
-/// Describes a [`BucketedTable`]. All is optional for a table that has a manifest and some rows.
+/// Describes a [`BucketedTable`]. All is optional for a table that has a manifest.
 #[derive(Clone, Debug)]
 pub struct BucketedTableBuilder {
     location: String,
@@ -110,7 +110,9 @@ impl BucketedTableBuilder {
                 return plan_err!("a table whose files come from a catalog needs a bucket spec");
             };
             let files = catalog.files(state, &[]).await?;
-            let schema = self.schema(&footers, &catalog::objects(&files)).await?;
+            let schema = self
+                .schema(&footers, &catalog::objects(&files), None)
+                .await?;
             let columns = self.columns(state, &schema, &[], None)?;
             let files = catalog::accept(files, spec, columns.table_partition_cols())?;
             (columns::resolve(spec, &columns)?, columns, files)
@@ -125,7 +127,7 @@ impl BucketedTableBuilder {
                 );
             }
             let objects: Vec<_> = files.iter().map(|file| &file.object).collect();
-            let schema = self.schema(&footers, &objects).await?;
+            let schema = self.schema(&footers, &objects, manifest.as_ref()).await?;
             let columns = self.columns(state, &schema, &files, manifest.as_ref())?;
             let spec = columns::resolve(&spec, &columns)?;
             if let Some(manifest) = manifest {
@@ -162,14 +164,20 @@ impl BucketedTableBuilder {
         }
     }
 
-    async fn schema(&self, footers: &Footers<'_>, objects: &[&ObjectMeta]) -> Result<Schema> {
-        match &self.schema {
-            Some(schema) => Ok(schema.as_ref().clone()),
-            None if objects.is_empty() => plan_err!(
+    async fn schema(
+        &self,
+        footers: &Footers<'_>,
+        objects: &[&ObjectMeta],
+        manifest: Option<&Manifest>,
+    ) -> Result<Schema> {
+        match (&self.schema, manifest) {
+            (Some(schema), _) => Ok(schema.as_ref().clone()),
+            _ if !objects.is_empty() => columns::infer(footers, objects).await,
+            (None, Some(manifest)) => manifest.file_schema(),
+            (None, None) => plan_err!(
                 "{} holds no data file from which to learn the table's columns. Declare them",
                 self.location
             ),
-            None => columns::infer(footers, objects).await,
         }
     }
 
@@ -190,8 +198,10 @@ impl BucketedTableBuilder {
             }
             None => Vec::new(),
         };
+        let recorded = manifest.map_or(Ok(Schema::empty()), Manifest::partition_schema)?;
         columns::split(schema, &partitions, |name| {
-            (manifest.and_then(|manifest| manifest.partition_type(name)))
+            let recorded = recorded.fields().find(name);
+            (recorded.map(|(_, field)| field.data_type().clone()))
                 .or_else(|| is_inferred.then(columns::text_partition_type))
         })
     }

@@ -1,10 +1,10 @@
 //! The record of a table's layout. Its format is kept for good: see docs/stored-formats.md.
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::table_schema::TableSchema;
 use object_store::ObjectStoreExt;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::commit::create;
 use super::encoding::plain_type;
@@ -22,14 +22,25 @@ pub(crate) struct Manifest {
     count: u32,
     bucket_columns: Vec<Column>,
     partition_columns: Vec<Column>,
+    /// The columns in the files, as of the first write.
+    columns: Vec<Column>,
 }
 
+/// The type is parsed only where it is needed, so that no exotic column makes a table unreadable.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Column {
     name: String,
     #[serde(rename = "type")]
-    #[serde(serialize_with = "write_type", deserialize_with = "read_type")]
-    data_type: DataType,
+    type_name: String,
+}
+
+impl Column {
+    fn data_type(&self) -> Result<DataType> {
+        let (name, type_name) = (&self.name, &self.type_name);
+        type_name.parse().map_err(|_| {
+            plan_datafusion_err!("{PATH} gives column '{name}' the unknown type {type_name}")
+        })
+    }
 }
 
 /// What all versions have in common.
@@ -42,7 +53,7 @@ impl Manifest {
     pub fn of(spec: &BucketSpec, columns: &TableSchema) -> Result<Self> {
         let column = |field: &Field| Column {
             name: field.name().clone(),
-            data_type: plain_type(field.data_type()),
+            type_name: plain_type(field.data_type()).to_string(),
         };
         let in_files = columns.file_schema();
         let key = spec.key_indices(in_files)?.into_iter();
@@ -53,6 +64,11 @@ impl Manifest {
             count: spec.count(),
             bucket_columns: key.map(|index| column(in_files.field(index))).collect(),
             partition_columns: partitions.map(|field| column(field)).collect(),
+            columns: in_files
+                .fields()
+                .iter()
+                .map(|field| column(field))
+                .collect(),
         })
     }
 
@@ -94,7 +110,9 @@ impl Manifest {
     /// Refuses the layout `declared`, whose spec is `spec`, if it differs from this one.
     pub fn admit(&self, declared: &Self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
         let hashes_alike = |(a, b): (&Column, &Column)| {
-            a.data_type == b.data_type || spec.hash().hashes_alike(&a.data_type, &b.data_type)
+            let types = a.data_type().ok().zip(b.data_type().ok());
+            a.type_name == b.type_name
+                || types.is_some_and(|(a, b)| spec.hash().hashes_alike(&a, &b))
         };
         let mut key = self.bucket_columns.iter().zip(&declared.bucket_columns);
         if self.hash == declared.hash
@@ -123,14 +141,17 @@ impl Manifest {
         names(&self.partition_columns)
     }
 
-    pub fn partition_type(&self, name: &str) -> Option<DataType> {
-        let column = self.partition_columns.iter().find(|it| it.name == name)?;
-        Some(column.data_type.clone())
+    pub fn partition_schema(&self) -> Result<Schema> {
+        schema(&self.partition_columns)
+    }
+
+    pub fn file_schema(&self) -> Result<Schema> {
+        schema(&self.columns)
     }
 
     fn describe(&self) -> String {
         let key: Vec<_> = (self.bucket_columns.iter())
-            .map(|column| format!("{} {}", column.name, column.data_type))
+            .map(|column| format!("{} {}", column.name, column.type_name))
             .collect();
         let buckets = format!(
             "{}({}) into {} buckets",
@@ -145,15 +166,13 @@ impl Manifest {
     }
 }
 
+fn schema(columns: &[Column]) -> Result<Schema> {
+    let field = |column: &Column| Ok(Field::new(&column.name, column.data_type()?, true));
+    Ok(Schema::new(
+        columns.iter().map(field).collect::<Result<Vec<_>>>()?,
+    ))
+}
+
 fn names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| column.name.clone()).collect()
-}
-
-fn write_type<S: Serializer>(data_type: &DataType, output: S) -> Result<S::Ok, S::Error> {
-    output.collect_str(data_type)
-}
-
-fn read_type<'de, D: Deserializer<'de>>(input: D) -> Result<DataType, D::Error> {
-    let name = String::deserialize(input)?;
-    name.parse().map_err(serde::de::Error::custom)
 }

@@ -55,3 +55,25 @@ fn a_missing_folder_a_broken_file_and_a_clash_are_named() {
         .run(&["--tables", "clash"])
         .fails_with("already exists");
 }
+
+#[test]
+fn a_folder_written_with_bucket_options_reopens_as_a_bucketed_table() {
+    let dfjoin = Dfjoin::new();
+    for (table, rows) in [("sales", 100), ("none", 0)] {
+        let sql = format!(
+            "CREATE EXTERNAL TABLE t (k BIGINT, p INT) STORED AS PARQUET PARTITIONED BY (p)
+             LOCATION 'data/{table}/'
+             OPTIONS ('bucket.columns' 'k', 'bucket.count' '8', 'bucket.hash' 'hive-v2');
+             INSERT INTO t SELECT value, value % 2 FROM range({rows})"
+        );
+        dfjoin.csv(&["-c", &sql]).ok();
+    }
+    let query = |sql| dfjoin.csv(&["--tables", "data", "-c", sql]).ok();
+    assert_eq!(query("SELECT p + 1 AS n FROM sales WHERE k = 43"), "n\n2\n");
+    assert!(query("EXPLAIN SELECT p FROM sales WHERE k = 43").contains("buckets: 1/8"));
+    assert_eq!(query("SELECT count(k) AS n FROM \"none\""), "n\n0\n");
+
+    let sql = "SELECT count(p) AS n FROM sales";
+    let stock = dfjoin.csv(&["--stock", "--tables", "data", "-c", sql]);
+    assert_eq!(stock.ok(), "n\n100\n");
+}

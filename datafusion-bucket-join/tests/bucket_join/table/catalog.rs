@@ -35,12 +35,25 @@ async fn open(lake: &Lake, files: &[(usize, u32)], partition: &[ScalarValue]) ->
 #[tokio::test]
 async fn a_catalog_supplies_files_buckets_and_partitions() {
     let lake = Lake::new();
-    open(&lake, &[(0, 0), (3, 3)], &["east".into()]).await.unwrap();
-    assert_eq!(lake.row("SELECT p, count(*) FROM t GROUP BY p").await, "east|322");
+    open(&lake, &[(0, 0), (3, 3)], &["east".into()])
+        .await
+        .unwrap();
+    assert_eq!(
+        lake.row("SELECT p, count(*) FROM t GROUP BY p").await,
+        "east|322"
+    );
     // Spark puts 42 in bucket 0 of 8.
     assert_eq!(lake.buckets_read("SELECT * FROM t WHERE k = 42").await, [0]);
-    assert_eq!(lake.buckets_read("SELECT * FROM t WHERE p = 'west'").await.len(), 0);
-    assert_mentions(&lake.error("INSERT INTO t SELECT * FROM t").await, &["catalog"]);
+    assert_eq!(
+        lake.buckets_read("SELECT * FROM t WHERE p = 'west'")
+            .await
+            .len(),
+        0
+    );
+    assert_mentions(
+        &lake.error("INSERT INTO t SELECT * FROM t").await,
+        &["catalog"],
+    );
 }
 
 #[tokio::test]

@@ -19,7 +19,8 @@ async fn open(store: &Arc<FaultyStore>, count: u32) -> Lake {
     let url = "s3://lake".parse().unwrap();
     lake.ctx.register_object_store(&url, store.clone());
     let table = "CREATE EXTERNAL TABLE t (k BIGINT) STORED AS PARQUET LOCATION 's3://lake/t'";
-    lake.rows(&format!("{table} {}", options("k", count, "spark"))).await;
+    lake.rows(&format!("{table} {}", options("k", count, "spark")))
+        .await;
     lake
 }
 
@@ -51,7 +52,11 @@ async fn a_fault_at_any_put_leaves_all_rows_or_none() {
                 assert_eq!(data_files(&store).await, 0, "{case}");
             }
             lake.rows(INSERT).await;
-            assert_eq!(open(&store, 4).await.row(COUNT).await, (rows + 100).to_string(), "{case}");
+            assert_eq!(
+                open(&store, 4).await.row(COUNT).await,
+                (rows + 100).to_string(),
+                "{case}"
+            );
         }
     }
 }
@@ -60,7 +65,9 @@ async fn a_fault_at_any_put_leaves_all_rows_or_none() {
 async fn a_query_that_fails_midway_adds_nothing() {
     let lake = open(&Arc::default(), 4).await;
     lake.rows(INSERT).await;
-    let error = lake.error("INSERT INTO t SELECT 1 / (50000 - value) FROM range(60000)").await;
+    let error = lake
+        .error("INSERT INTO t SELECT 1 / (50000 - value) FROM range(60000)")
+        .await;
     assert_mentions(&error, &["Divide by zero"]);
     assert_eq!(lake.row(COUNT).await, "100");
 }
@@ -82,7 +89,12 @@ async fn a_cancelled_write_deletes_its_files() {
 }
 
 /// Runs `other` while the INSERT of `lake` stands still before its put number `put`.
-async fn insert_around(lake: &Lake, store: &FaultyStore, put: usize, other: impl Future) -> datafusion::error::Result<Vec<String>> {
+async fn insert_around(
+    lake: &Lake,
+    store: &FaultyStore,
+    put: usize,
+    other: impl Future,
+) -> datafusion::error::Result<Vec<String>> {
     *store.fault.lock() = Some((Fault::Stall, put));
     let meanwhile = async {
         store.stalled.notified().await;
@@ -110,7 +122,9 @@ async fn two_writers_lose_nothing_wherever_they_overlap() {
 async fn of_two_first_writers_with_different_layouts_one_is_refused() {
     let store = Arc::new(FaultyStore::default());
     let (slow, quick) = (open(&store, 4).await, open(&store, 8).await);
-    let error = insert_around(&slow, &store, 0, quick.rows(INSERT)).await.unwrap_err();
+    let error = insert_around(&slow, &store, 0, quick.rows(INSERT))
+        .await
+        .unwrap_err();
     assert_mentions(&error.to_string(), &["into 8 buckets", "into 4 buckets"]);
     assert_eq!(data_files(&store).await, 8);
 }
@@ -133,7 +147,12 @@ async fn a_write_that_commits_during_a_listing_is_not_seen_in_part() {
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_at_once_on_a_local_disk_lose_nothing() {
     let lake = Lake::new();
-    lake.create("t", "t", &format!("(k BIGINT) {}", options("k", 4, "hive-v2"))).await;
+    lake.create(
+        "t",
+        "t",
+        &format!("(k BIGINT) {}", options("k", 4, "hive-v2")),
+    )
+    .await;
     futures::future::join_all((0..8).map(|_| lake.rows(INSERT))).await;
     assert_eq!(lake.row(COUNT).await, "800");
 
@@ -151,22 +170,39 @@ async fn a_table_of_format_version_1_opens_and_grows() {
     lake.create("t", "t", "").await;
     // The fixture also has the files of a write that never committed, with ids from 100.
     let sql = "SELECT count(*), max(id), max(day) + 1, max(price), max(at) FROM t WHERE name <> ''";
-    assert_eq!(lake.row(sql).await, "6|5|2024-01-03|1.50|2024-01-01T00:00:00");
+    assert_eq!(
+        lake.row(sql).await,
+        "6|5|2024-01-03|1.50|2024-01-01T00:00:00"
+    );
     lake.rows("INSERT INTO t SELECT * FROM t").await;
     assert_eq!(lake.row("SELECT count(*) FROM t").await, "12");
 
     let columns = "(id BIGINT, name VARCHAR, day DATE, price DECIMAL(9, 2), at TIMESTAMP(6))";
     let layout = options("id, name", 2, "spark");
-    lake.create("t", "new", &format!("{columns} PARTITIONED BY (day, price, at) {layout}")).await;
+    lake.create(
+        "t",
+        "new",
+        &format!("{columns} PARTITIONED BY (day, price, at) {layout}"),
+    )
+    .await;
     assert_eq!(lake.row("INSERT INTO t SELECT * FROM t").await, "0");
-    let manifest = |folder| fs::read_to_string(lake.path(folder).join("_bucket/manifest.json")).unwrap();
+    let manifest =
+        |folder| fs::read_to_string(lake.path(folder).join("_bucket/manifest.json")).unwrap();
     assert_eq!(manifest("new"), manifest("t"));
 }
 
 #[tokio::test]
 async fn a_manifest_that_disagrees_or_cannot_be_understood_is_refused() {
     let lake = Lake::new();
-    lake.create("t", "t", &format!("(k INT, p INT) PARTITIONED BY (p) {}", options("k", 4, "spark"))).await;
+    lake.create(
+        "t",
+        "t",
+        &format!(
+            "(k INT, p INT) PARTITIONED BY (p) {}",
+            options("k", 4, "spark")
+        ),
+    )
+    .await;
     lake.rows("INSERT INTO t SELECT * FROM t").await;
     for clauses in [
         format!("(k INT) {}", options("k", 8, "spark")),
@@ -178,16 +214,23 @@ async fn a_manifest_that_disagrees_or_cannot_be_understood_is_refused() {
         let recorded = "records the layout spark(k Int32) into 4 buckets, partitioned by p";
         assert_mentions(&lake.refusal("t", &clauses).await, &[recorded]);
     }
+    lake.create("t", "t", "").await;
+    let columns = ["k|Int32|YES", "p|Int32|YES"];
+    assert_eq!(lake.rows("DESCRIBE t").await, columns);
+
     let valid = fs::read_to_string(lake.path("t/_bucket/manifest.json")).unwrap();
     for (json, cause) in [
         (r#"{"version": 2}"#.into(), "has version 2"),
         (String::new(), "not a valid manifest"),
         (valid[..40].into(), "not a valid manifest"),
-        (valid.replace("Int32", "Int33"), "not a valid manifest"),
+        (valid.replace("Int32", "Int33"), "unknown type Int33"),
         (valid.replace("spark", "mine"), "'mine'"),
         (valid.replace("4", "0"), "from 1 to"),
     ] {
         lake.put("t/_bucket/manifest.json", json.as_bytes());
-        assert_mentions(&lake.refusal("t", "(k INT)").await, &["manifest.json", cause]);
+        assert_mentions(
+            &lake.refusal("t", "(k INT)").await,
+            &["manifest.json", cause],
+        );
     }
 }

@@ -64,7 +64,12 @@ impl fmt::Display for FaultyStore {
 
 #[async_trait]
 impl ObjectStore for FaultyStore {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let fault = self.next_fault();
         *self.is_dead.lock() |= fault == Some(Fault::Die);
         if *self.is_dead.lock() || fault == Some(Fault::Refuse) {
@@ -75,10 +80,18 @@ impl ObjectStore for FaultyStore {
             self.resume.notified().await;
         }
         let result = self.objects.put_opts(path, payload, options).await;
-        if fault == Some(Fault::LoseReply) { Err(failure()) } else { result }
+        if fault == Some(Fault::LoseReply) {
+            Err(failure())
+        } else {
+            result
+        }
     }
 
-    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         self.objects.put_multipart_opts(path, options).await
     }
 
@@ -86,7 +99,10 @@ impl ObjectStore for FaultyStore {
         self.objects.get_opts(path, options).await
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         match *self.is_dead.lock() {
             true => paths.map(|_| Err(failure())).boxed(),
             false => self.objects.delete_stream(paths),

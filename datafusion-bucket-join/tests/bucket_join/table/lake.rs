@@ -24,7 +24,9 @@ pub struct Lake {
 
 pub fn options(columns: &str, count: impl ToString, hash: &str) -> String {
     let count = count.to_string();
-    format!("OPTIONS ('bucket.columns' '{columns}', 'bucket.count' '{count}', 'bucket.hash' '{hash}')")
+    format!(
+        "OPTIONS ('bucket.columns' '{columns}', 'bucket.count' '{count}', 'bucket.hash' '{hash}')"
+    )
 }
 
 /// What tables.json says of each table that another engine bucketed.
@@ -32,7 +34,10 @@ pub fn fixtures() -> Vec<Value> {
     let json = fs::read(format!("{DATA}/tables.json")).unwrap();
     let json: Value = serde_json::from_slice(&json).unwrap();
     let tables = json["tables"].as_array().unwrap().iter();
-    tables.filter(|it| it["scheme"] != "none").cloned().collect()
+    tables
+        .filter(|it| it["scheme"] != "none")
+        .cloned()
+        .collect()
 }
 
 pub fn names(list: &Value) -> String {
@@ -43,7 +48,11 @@ pub fn names(list: &Value) -> String {
 
 pub fn options_of(fixture: &Value) -> String {
     let hash = fixture["scheme"].as_str().unwrap();
-    options(&names(&fixture["bucket_columns"]), &fixture["bucket_count"], hash)
+    options(
+        &names(&fixture["bucket_columns"]),
+        &fixture["bucket_count"],
+        hash,
+    )
 }
 
 /// Each row as its values joined by `|`.
@@ -52,7 +61,8 @@ pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
     let mut lines = Vec::new();
     for batch in batches {
         let columns = batch.columns().iter();
-        let columns: Vec<_> = (columns.map(|it| ArrayFormatter::try_new(it, &options).unwrap())).collect();
+        let columns: Vec<_> =
+            (columns.map(|it| ArrayFormatter::try_new(it, &options).unwrap())).collect();
         for row in 0..batch.num_rows() {
             let values: Vec<_> = columns.iter().map(|it| it.value(row).to_string()).collect();
             lines.push(values.join("|"));
@@ -89,7 +99,10 @@ impl Lake {
     pub fn copy(&self, source: &str, folder: &str) {
         let source = Path::new(DATA).join(source);
         for file in files_in(&source) {
-            self.put(&format!("{folder}/{file}"), &fs::read(source.join(&file)).unwrap());
+            self.put(
+                &format!("{folder}/{file}"),
+                &fs::read(source.join(&file)).unwrap(),
+            );
         }
     }
 
@@ -115,7 +128,9 @@ impl Lake {
     pub fn create_sql(&self, name: &str, folder: &str, clauses: &str) -> String {
         let location = self.path(folder);
         let location = location.display();
-        format!("CREATE OR REPLACE EXTERNAL TABLE {name} {clauses} STORED AS PARQUET LOCATION '{location}/'")
+        format!(
+            "CREATE OR REPLACE EXTERNAL TABLE {name} {clauses} STORED AS PARQUET LOCATION '{location}/'"
+        )
     }
 
     pub async fn create(&self, name: &str, folder: &str, clauses: &str) {
@@ -130,7 +145,8 @@ impl Lake {
     pub async fn open_fixture(&self, name: &str) {
         let fixture = fixtures().into_iter().find(|it| it["name"] == name);
         self.copy(&format!("tables/{name}"), name);
-        self.create(name, name, &options_of(&fixture.unwrap())).await;
+        self.create(name, name, &options_of(&fixture.unwrap()))
+            .await;
     }
 
     pub async fn try_rows(&self, sql: &str) -> Result<Vec<String>> {
@@ -163,7 +179,10 @@ impl Lake {
     pub async fn scan(&self, sql: &str) -> BucketScanExec {
         let mut found = None;
         let visit = |node: &Arc<dyn ExecutionPlan>| {
-            found = node.downcast_ref::<BucketScanExec>().cloned().or(found.take());
+            found = node
+                .downcast_ref::<BucketScanExec>()
+                .cloned()
+                .or(found.take());
             Ok(TreeNodeRecursion::Continue)
         };
         self.plan(sql).await.apply(visit).unwrap();

@@ -40,7 +40,13 @@ async fn skips_what_is_no_data_and_reads_hives_copies() {
     lake.open_fixture("dim_b4").await;
     let files = lake.data_files("dim_b4");
     let first = fs::read(lake.path("dim_b4").join(&files[0])).unwrap();
-    for junk in [".a.crc", "_committed_1", "_temporary/0/a_00001.parquet", ".staging/000001_0", "000001_0._COPYING_"] {
+    for junk in [
+        ".a.crc",
+        "_committed_1",
+        "_temporary/0/a_00001.parquet",
+        ".staging/000001_0",
+        "000001_0._COPYING_",
+    ] {
         lake.put(&format!("dim_b4/{junk}"), &first);
     }
     lake.put("dim_b4/empty.parquet", b"");
@@ -57,14 +63,23 @@ async fn skips_what_is_no_data_and_reads_hives_copies() {
 #[tokio::test]
 async fn partitions_are_inferred_or_declared_and_decoded() {
     let lake = Lake::new();
-    for folder in ["Day=1/c=a%2Fb%20%C3%A9", "Day=2/c=__HIVE_DEFAULT_PARTITION__", "Day=10/c=50%"] {
+    for folder in [
+        "Day=1/c=a%2Fb%20%C3%A9",
+        "Day=2/c=__HIVE_DEFAULT_PARTITION__",
+        "Day=10/c=50%",
+    ] {
         lake.copy("tables/dim_b4", &format!("t/{folder}"));
     }
     let spark = options("K", 4, "spark");
     lake.create("t", "t", &spark).await;
-    let rows = lake.rows(r#"SELECT "Day", c, count(*) FROM t GROUP BY 1, 2 ORDER BY 1"#).await;
+    let rows = lake
+        .rows(r#"SELECT "Day", c, count(*) FROM t GROUP BY 1, 2 ORDER BY 1"#)
+        .await;
     assert_eq!(rows, ["1|a/b é|600", "10|50%|600", "2|NULL|600"]);
-    assert_eq!(lake.row("SELECT count(k) FROM t WHERE c IS NULL").await, "600");
+    assert_eq!(
+        lake.row("SELECT count(k) FROM t WHERE c IS NULL").await,
+        "600"
+    );
 
     let declared = format!("(day INT, k BIGINT, c VARCHAR) PARTITIONED BY (day, c) {spark}");
     lake.create("t", "t", &declared).await;
@@ -82,7 +97,10 @@ async fn an_iceberg_partition_that_is_in_the_files_too_is_one_column() {
     lake.open_fixture("iceberg_a_b8").await;
     lake.create("t", "t", &options("k", 8, "iceberg")).await;
     let all = |table| format!("SELECT * FROM {table} ORDER BY id");
-    assert_eq!(lake.rows(&all("t")).await, lake.rows(&all("iceberg_a_b8")).await);
+    assert_eq!(
+        lake.rows(&all("t")).await,
+        lake.rows(&all("iceberg_a_b8")).await
+    );
 }
 
 #[tokio::test]
@@ -90,7 +108,12 @@ async fn a_file_replaced_with_the_same_size_and_time_is_read_anew() {
     let lake = Lake::new();
     let mut versions = Vec::new();
     for (folder, value) in [("a", 1), ("b", 2)] {
-        lake.create("t", folder, &format!("(k INT) {}", options("k", 1, "spark"))).await;
+        lake.create(
+            "t",
+            folder,
+            &format!("(k INT) {}", options("k", 1, "spark")),
+        )
+        .await;
         lake.rows(&format!("INSERT INTO t VALUES ({value})")).await;
         versions.push(lake.path(folder).join(&lake.data_files(folder)[0]));
     }
@@ -127,7 +150,10 @@ async fn other_parquet_tables_go_to_the_factory_that_was_there() {
     assert_mentions(&lake.explain("SELECT * FROM t").await, &["DataSourceExec"]);
     lake.rename(&format!("t/{}", lake.data_files("t")[0]), "one");
     let file = lake.path("one");
-    let sql = format!("CREATE EXTERNAL TABLE f STORED AS PARQUET LOCATION '{}'", file.display());
+    let sql = format!(
+        "CREATE EXTERNAL TABLE f STORED AS PARQUET LOCATION '{}'",
+        file.display()
+    );
     lake.rows(&sql).await;
     assert_eq!(lake.row("SELECT count(*) FROM f").await, "154");
 

@@ -31,7 +31,11 @@ async fn rows_land_in_the_buckets_in_which_the_engines_put_them() {
         let name = fixture["name"].as_str().unwrap();
         lake.open_fixture(name).await;
         let rows = lake.ctx.table(name).await.unwrap();
-        let spec = lake.scan(&format!("SELECT * FROM {name}")).await.spec().clone();
+        let spec = lake
+            .scan(&format!("SELECT * FROM {name}"))
+            .await
+            .spec()
+            .clone();
         let partitions = names(&fixture["partition_columns"]);
         let folder = format!("ours/{name}");
         let table = BucketedTable::builder(lake.path(&folder).to_str().unwrap())
@@ -43,7 +47,10 @@ async fn rows_land_in_the_buckets_in_which_the_engines_put_them() {
         assert_eq!(table.unwrap().append(rows).await.unwrap(), fixture["rows"]);
 
         lake.create("ours", &folder, "").await;
-        assert!(rows_by_bucket(&lake, "ours").await == rows_by_bucket(&lake, name).await, "{name}");
+        assert!(
+            rows_by_bucket(&lake, "ours").await == rows_by_bucket(&lake, name).await,
+            "{name}"
+        );
     }
 }
 
@@ -52,16 +59,40 @@ async fn files_are_named_as_their_engine_names_them() {
     let lake = Lake::new();
     // The buckets of 42 and NULL.
     for (hash, names) in [
-        ("spark", ["part-00000-ID_00000.c000.parquet", "part-00000-ID_00002.c000.parquet"]),
-        ("hive-v1", ["000000_0_part-00000-ID_00000.c000.parquet", "000002_0_part-00000-ID_00002.c000.parquet"]),
-        ("iceberg", ["k_bucket=6/00000-0-ID.parquet", "k_bucket=null/00000-0-ID.parquet"]),
+        (
+            "spark",
+            [
+                "part-00000-ID_00000.c000.parquet",
+                "part-00000-ID_00002.c000.parquet",
+            ],
+        ),
+        (
+            "hive-v1",
+            [
+                "000000_0_part-00000-ID_00000.c000.parquet",
+                "000002_0_part-00000-ID_00002.c000.parquet",
+            ],
+        ),
+        (
+            "iceberg",
+            [
+                "k_bucket=6/00000-0-ID.parquet",
+                "k_bucket=null/00000-0-ID.parquet",
+            ],
+        ),
     ] {
-        lake.create("t", hash, &format!("(k BIGINT) {}", options("k", 8, hash))).await;
+        lake.create("t", hash, &format!("(k BIGINT) {}", options("k", 8, hash)))
+            .await;
         assert_eq!(lake.row("INSERT INTO t VALUES (42), (NULL)").await, "2");
-        let marker = fs::read_dir(lake.path(hash).join("_bucket/writes")).unwrap().next();
+        let marker = fs::read_dir(lake.path(hash).join("_bucket/writes"))
+            .unwrap()
+            .next();
         let marker = marker.unwrap().unwrap().path();
         let id = marker.file_stem().unwrap().to_str().unwrap();
-        assert_eq!(lake.data_files(hash), names.map(|name| name.replace("ID", id)));
+        assert_eq!(
+            lake.data_files(hash),
+            names.map(|name| name.replace("ID", id))
+        );
     }
 }
 
@@ -69,7 +100,10 @@ async fn files_are_named_as_their_engine_names_them() {
 async fn partition_values_read_back_in_their_types() {
     let lake = Lake::new();
     let columns = "(s VARCHAR, k INT NOT NULL, n INT DEFAULT 7, d DATE, t TIMESTAMP)";
-    let clauses = format!("{columns} PARTITIONED BY (s, d, t) {}", options("k", 1, "spark"));
+    let clauses = format!(
+        "{columns} PARTITIONED BY (s, d, t) {}",
+        options("k", 1, "spark")
+    );
     lake.create("t", "t", &clauses).await;
     lake.rows(
         "INSERT INTO t (k, s, d, t) VALUES (1, 'a/b=é 5%#1', '2024-02-29', '2024-01-01 10:00:00.5'),
@@ -78,8 +112,14 @@ async fn partition_values_read_back_in_their_types() {
     .await;
     let escaped = "s=a%2Fb%3Dé 5%25%231/d=2024-02-29/t=2024-01-01 10%3A00%3A00.500/part-";
     assert!(lake.data_files("t")[2].starts_with(escaped));
-    for (values, cause) in [("4, ''", "cannot hold"), ("4, '__HIVE_DEFAULT_PARTITION__'", "cannot hold"), ("NULL, 'a'", "null")] {
-        let error = lake.error(&format!("INSERT INTO t (k, s) VALUES ({values})")).await;
+    for (values, cause) in [
+        ("4, ''", "cannot hold"),
+        ("4, '__HIVE_DEFAULT_PARTITION__'", "cannot hold"),
+        ("NULL, 'a'", "null"),
+    ] {
+        let error = lake
+            .error(&format!("INSERT INTO t (k, s) VALUES ({values})"))
+            .await;
         assert_mentions(&error, &[cause]);
     }
 
@@ -90,7 +130,10 @@ async fn partition_values_read_back_in_their_types() {
         "3|7|..|1969-12-31|1969-12-31T00:00:00",
     ];
     assert_eq!(lake.rows("SELECT * FROM t ORDER BY k").await, expected);
-    assert_eq!(lake.row("SELECT d + 1 FROM t WHERE d > '2000-01-01'").await, "2024-03-01");
+    assert_eq!(
+        lake.row("SELECT d + 1 FROM t WHERE d > '2000-01-01'").await,
+        "2024-03-01"
+    );
 }
 
 #[tokio::test]
@@ -129,7 +172,9 @@ async fn more_runs_than_one_merge_takes_become_more_sorted_files() {
     let mut all = Vec::new();
     for file in files {
         let path = lake.path("t").join(file);
-        let rows = lake.ctx.read_parquet(path.to_str().unwrap(), Default::default());
+        let rows = lake
+            .ctx
+            .read_parquet(path.to_str().unwrap(), Default::default());
         let rows = lines(&rows.await.unwrap().collect().await.unwrap());
         let keys: Vec<u32> = rows.iter().map(|key| key.parse().unwrap()).collect();
         assert!(keys.is_sorted());
@@ -143,19 +188,33 @@ async fn more_runs_than_one_merge_takes_become_more_sorted_files() {
 async fn our_files_and_sparks_make_one_table() {
     let lake = Lake::new();
     lake.open_fixture("str_a_b8").await;
-    let theirs: usize = lake.row("SELECT count(*) FROM str_a_b8").await.parse().unwrap();
-    lake.rows("INSERT INTO str_a_b8 SELECT * FROM str_a_b8").await;
+    let theirs: usize = lake
+        .row("SELECT count(*) FROM str_a_b8")
+        .await
+        .parse()
+        .unwrap();
+    lake.rows("INSERT INTO str_a_b8 SELECT * FROM str_a_b8")
+        .await;
     lake.copy("tables/str_b_b8", "str_a_b8");
     lake.open_fixture("str_b_b8").await;
-    let later: usize = lake.row("SELECT count(*) FROM str_b_b8").await.parse().unwrap();
+    let later: usize = lake
+        .row("SELECT count(*) FROM str_b_b8")
+        .await
+        .parse()
+        .unwrap();
     let expected = (2 * theirs + later).to_string();
     assert_eq!(lake.row("SELECT count(*) FROM str_a_b8").await, expected);
 
     lake.create("t", "str_a_b8", "").await;
     assert_eq!(lake.row("SELECT count(*) FROM t").await, expected);
     let folder = lake.path("str_a_b8/");
-    let stock = lake.ctx.read_parquet(folder.to_str().unwrap(), Default::default());
-    assert_eq!(stock.await.unwrap().count().await.unwrap().to_string(), expected);
+    let stock = lake
+        .ctx
+        .read_parquet(folder.to_str().unwrap(), Default::default());
+    assert_eq!(
+        stock.await.unwrap().count().await.unwrap().to_string(),
+        expected
+    );
 }
 
 #[tokio::test]
@@ -163,22 +222,41 @@ async fn timestamps_are_stored_in_sparks_unit_or_refused() {
     let lake = Lake::new();
     let clauses = format!("(k INT, t TIMESTAMP) {}", options("k", 1, "spark"));
     lake.create("t", "t", &clauses).await;
-    lake.rows("INSERT INTO t VALUES (1, '2024-01-01 00:00:00.000001'), (2, '2025-01-01')").await;
-    let error = lake.error("INSERT INTO t VALUES (3, '2024-01-01 00:00:00.0000001')").await;
+    lake.rows("INSERT INTO t VALUES (1, '2024-01-01 00:00:00.000001'), (2, '2025-01-01')")
+        .await;
+    let error = lake
+        .error("INSERT INTO t VALUES (3, '2024-01-01 00:00:00.0000001')")
+        .await;
     assert_mentions(&error, &["'t'", "TIMESTAMP(6)"]);
-    assert_eq!(lake.row("SELECT min(t), max(t) FROM t").await, "2024-01-01T00:00:00.000001|2025-01-01T00:00:00");
-    assert_eq!(lake.row("SELECT k FROM t WHERE t > '2024-06-01'").await, "2");
+    assert_eq!(
+        lake.row("SELECT min(t), max(t) FROM t").await,
+        "2024-01-01T00:00:00.000001|2025-01-01T00:00:00"
+    );
+    assert_eq!(
+        lake.row("SELECT k FROM t WHERE t > '2024-06-01'").await,
+        "2"
+    );
 
     lake.create("t", "t", "").await;
-    assert_eq!(lake.row("SELECT DISTINCT arrow_typeof(t) FROM t").await, "Timestamp(µs)");
+    assert_eq!(
+        lake.row("SELECT DISTINCT arrow_typeof(t) FROM t").await,
+        "Timestamp(µs)"
+    );
 
     // As an INT96 of Spark's is read.
     let staged = lake.path("t/part-0_00000.parquet");
     let row = "SELECT CAST(3 AS INT) AS k, TIMESTAMP '2026-01-01' AS t";
-    lake.rows(&format!("COPY ({row}) TO '{}'", staged.display())).await;
+    lake.rows(&format!("COPY ({row}) TO '{}'", staged.display()))
+        .await;
     lake.create("t", "t", "").await;
-    assert_eq!(lake.row("SELECT min(t), max(t) FROM t").await, "2024-01-01T00:00:00.000001|2026-01-01T00:00:00");
-    assert_eq!(lake.row("SELECT k FROM t ORDER BY t DESC LIMIT 2").await, "3\n2");
+    assert_eq!(
+        lake.row("SELECT min(t), max(t) FROM t").await,
+        "2024-01-01T00:00:00.000001|2026-01-01T00:00:00"
+    );
+    assert_eq!(
+        lake.row("SELECT k FROM t ORDER BY t DESC LIMIT 2").await,
+        "3\n2"
+    );
 }
 
 #[tokio::test]
@@ -193,17 +271,34 @@ async fn append_matches_columns_by_name_and_hashes_them_in_the_tables_types() {
     let append = async |sql| table.append(lake.ctx.sql(sql).await.unwrap()).await;
     let row = "SELECT -1 AS v, 2 AS g, arrow_cast('42', 'Dictionary(Int8, Utf8)') AS k, 3 AS id";
     assert_eq!(append(row).await.unwrap(), 1);
-    assert_eq!(lake.row("SELECT * FROM hive2_a_b8 WHERE k = 42 AND v = -1").await, "42|3|2|-1");
-    assert_mentions(&append("SELECT 1 AS x").await.unwrap_err().to_string(), &["no column 'x'"]);
-    assert_mentions(&append("SELECT 1 AS k").await.unwrap_err().to_string(), &["id"]);
+    assert_eq!(
+        lake.row("SELECT * FROM hive2_a_b8 WHERE k = 42 AND v = -1")
+            .await,
+        "42|3|2|-1"
+    );
+    assert_mentions(
+        &append("SELECT 1 AS x").await.unwrap_err().to_string(),
+        &["no column 'x'"],
+    );
+    assert_mentions(
+        &append("SELECT 1 AS k").await.unwrap_err().to_string(),
+        &["id"],
+    );
 }
 
 #[tokio::test]
 async fn writes_that_would_harm_the_table_are_refused() {
     let lake = Lake::new();
     lake.copy("tables/part_b8", "t");
-    lake.create("t", "t", &format!("(k INT) {}", options("k", 8, "spark"))).await;
-    assert_mentions(&lake.error("INSERT INTO t VALUES (1)").await, &["PARTITIONED BY"]);
-    assert_mentions(&lake.error("INSERT OVERWRITE t VALUES (1)").await, &["only INSERT INTO"]);
+    lake.create("t", "t", &format!("(k INT) {}", options("k", 8, "spark")))
+        .await;
+    assert_mentions(
+        &lake.error("INSERT INTO t VALUES (1)").await,
+        &["PARTITIONED BY"],
+    );
+    assert_mentions(
+        &lake.error("INSERT OVERWRITE t VALUES (1)").await,
+        &["only INSERT INTO"],
+    );
     assert!(!lake.path("t/_bucket").exists());
 }
