@@ -42,7 +42,9 @@ pub fn fixtures() -> Vec<Value> {
 
 pub fn names(list: &Value) -> String {
     let names = list.as_array().unwrap().iter();
-    let names: Vec<_> = names.map(|name| name.as_str().unwrap()).collect();
+    let names: Vec<_> = names
+        .map(|it| it["name"].as_str().or(it.as_str()).unwrap())
+        .collect();
     names.join(", ")
 }
 

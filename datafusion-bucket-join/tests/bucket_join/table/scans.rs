@@ -86,6 +86,7 @@ async fn a_scan_splits_files_for_all_cores_until_it_is_pinned() {
         .await;
     lake.rows("SET datafusion.optimizer.repartition_file_min_size = 1")
         .await;
+    lake.rows("SET datafusion.execution.batch_size = 16").await;
     let scan = lake.scan("SELECT g, sum(k) FROM dim_b4 GROUP BY g").await;
     assert_eq!(scan.properties().partitioning.partition_count(), 7);
 

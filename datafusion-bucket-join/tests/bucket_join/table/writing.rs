@@ -290,8 +290,12 @@ async fn append_matches_columns_by_name_and_hashes_them_in_the_tables_types() {
 async fn writes_that_would_harm_the_table_are_refused() {
     let lake = Lake::new();
     lake.copy("tables/part_b8", "t");
-    lake.create("t", "t", &format!("(k INT) {}", options("k", 8, "spark")))
-        .await;
+    lake.create(
+        "t",
+        "t",
+        &format!("(k BIGINT) {}", options("k", 8, "spark")),
+    )
+    .await;
     assert_mentions(
         &lake.error("INSERT INTO t VALUES (1)").await,
         &["PARTITIONED BY"],
