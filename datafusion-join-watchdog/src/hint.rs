@@ -18,7 +18,7 @@ pub(crate) fn hint(join: &Join, reason: Reason) -> String {
         (Reason::Cartesian, _) => product_hint(join),
         (Reason::SecondBNLJ, _) => format!(
             "a nested loop holds all of {build} in memory: add an equality to the condition, or \
-             put the smaller input first (LEFT JOIN becomes RIGHT JOIN)"
+             put the smaller input first (LEFT JOIN becomes RIGHT JOIN) and give it a LIMIT"
         ),
         (Reason::OversizedBroadcastFallback, Build::NullAware) => format!(
             "NOT IN over nullable values holds all of {build} in memory: use NOT EXISTS if NULLs \

@@ -18,7 +18,8 @@ pub(super) struct Column {
     /// Bytes for each row.
     pub width: f64,
     pub is_integer: bool,
-    /// Whether every row has the same value, and that is not NULL.
+    /// Whether every row has the same value, and that is not NULL. In a union, each branch may
+    /// have its own.
     pub is_constant: bool,
     /// The fewest rows that the column has passed through, and so a bound on its distinct values.
     pub ceiling: f64,
@@ -130,6 +131,9 @@ impl Column {
         }
         let bytes = branches.iter().map(|(column, rows)| column.width * rows);
         self.width = bytes.sum::<f64>() / rows;
+        // Each branch's rows all match the same rows, whether or not the branches share a value.
+        self.is_constant =
+            (branches.iter()).all(|(column, rows)| column.is_constant && *rows > 1.0);
         let columns = || branches.iter().map(|(column, _)| column);
         self.domain = columns().map(|column| column.domain).fold(1.0, f64::max);
         let ranges: Option<Vec<_>> = columns().map(|column| column.spread().range).collect();

@@ -34,7 +34,11 @@ impl Join<'_> {
         let at_least = |side: &Estimate| side.rows.map(|rows| rows.max(matches.unwrap_or(0.0)));
         let at_most = |side: &Estimate| Some(side.rows?.min(matches?));
         let unmatched = |side: &Estimate| Some(side.rows? * UNMATCHED_SHARE);
-        let both = || [left.columns.as_slice(), &right.columns].concat();
+        let both = || {
+            let pads_left = matches!(self.join_type, JoinType::Right | JoinType::Full);
+            let pads_right = matches!(self.join_type, JoinType::Left | JoinType::Full);
+            [padded(left, pads_left), padded(right, pads_right)].concat()
+        };
         let marked = |side: &Estimate| {
             let mark = Column::of_type(&DataType::Boolean, side.rows);
             [side.columns.as_slice(), &[mark]].concat()
@@ -84,6 +88,15 @@ impl Join<'_> {
         let pairs = left_rows * right_rows / values.fold(1.0, f64::max);
         Some(pairs.min(left_rows.max(right_rows)))
     }
+}
+
+/// The columns of a side, to which an outer join may add any number of NULLs.
+fn padded(side: &Estimate, adds_nulls: bool) -> Vec<Column> {
+    let mut columns = side.columns.clone();
+    for column in &mut columns {
+        column.null_share.take_if(|_| adds_nulls);
+    }
+    columns
 }
 
 fn with_one_value_of<'a>(

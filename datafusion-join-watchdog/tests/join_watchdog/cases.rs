@@ -1,6 +1,7 @@
 //! Verdicts on dangerous and safe queries over TPC-H at scale 1. The labels are model-labelled.
 
 use datafusion::physical_plan::displayable;
+use datafusion_join_watchdog::Reason;
 use serde::Deserialize;
 
 use crate::session::{Checks, Watched};
@@ -117,4 +118,15 @@ async fn hints_name_the_tables_and_the_fix() {
         let findings = session.findings(&format!("SELECT * FROM {from}")).await;
         assert!(findings[0].hint.contains(hint), "{}", findings[0]);
     }
+}
+
+#[tokio::test]
+async fn a_few_groups_that_datafusion_takes_for_many_leave_the_large_side_buffered() {
+    let session = tpch_session(Checks::Both, false).await;
+    let groups = "SELECT o_orderstatus, avg(o_totalprice) AS mean FROM orders GROUP BY 1";
+    let sql = format!("SELECT * FROM customer LEFT JOIN ({groups}) ON c_acctbal < mean");
+    assert_eq!(session.reasons(&sql).await, [Reason::SecondBNLJ]);
+    let as_hinted =
+        format!("SELECT * FROM ({groups} LIMIT 100) RIGHT JOIN customer ON c_acctbal < mean");
+    assert_eq!(session.reasons(&as_hinted).await, []);
 }

@@ -55,3 +55,5 @@ SELECT * FROM lineitem, orders WHERE o_totalprice > (SELECT avg(o_totalprice) FR
 SELECT * FROM lineitem, orders WHERE l_quantity < 24 AND o_orderpriority IN ('1-URGENT', '2-HIGH')
 SELECT * FROM lineitem, orders WHERE l_shipdate < l_commitdate AND extract(year FROM o_orderdate) = 1995
 SELECT * FROM orders WHERE nullif(o_custkey, 1) NOT IN (SELECT nullif(c_custkey, 1) FROM customer)
+SELECT * FROM (SELECT 1 AS k, c_name FROM customer UNION ALL SELECT 1, s_name FROM supplier) a JOIN (SELECT 1 AS k, p_name FROM part UNION ALL SELECT 1, o_clerk FROM orders) b USING (k)
+SELECT * FROM (SELECT * FROM customer LEFT JOIN orders ON c_custkey = o_custkey WHERE o_orderkey IS NULL) c, lineitem

@@ -65,3 +65,5 @@ SELECT * FROM lineitem FULL JOIN orders ON l_orderkey = o_orderkey AND l_shipdat
 SELECT * FROM orders WHERE o_totalprice > 500000 OR o_orderkey IN (SELECT l_orderkey FROM lineitem)
 SELECT * FROM lineitem WHERE EXISTS (SELECT 1 FROM region WHERE r_name = 'ASIA')
 SELECT * FROM lineitem JOIN orders ON l_orderkey >= o_orderkey AND l_orderkey <= o_orderkey
+SELECT * FROM (SELECT 1 AS k, c_custkey AS id FROM customer UNION ALL SELECT 2, p_partkey FROM part) a JOIN (SELECT 1 AS k, o_custkey AS id FROM orders UNION ALL SELECT 2, l_partkey FROM lineitem) b USING (k, id)
+SELECT * FROM (SELECT 1 AS k UNION ALL SELECT 2) a JOIN lineitem ON k = l_linenumber
