@@ -23,6 +23,14 @@ const MAX_SEGMENT_ROWS: usize = 1 << 30;
 pub struct SegmentedJoinConfig {
     /// Whether hash joins are replaced.
     pub enabled: bool,
+    /// Whether inner and outer joins are reordered, where statistics show a clear gain.
+    pub reorder_joins: bool,
+    /// Whether semi and anti joins move to where they cost least.
+    pub move_semi_joins: bool,
+    /// Whether a join builds on the input that is estimated to be the smaller.
+    pub choose_build_side: bool,
+    /// Whether `NOT IN` builds on its list, if that is short, and streams the outer rows.
+    pub stream_not_in: bool,
     /// The most rows in a segment: a power of two. Any other number is rounded down to one.
     pub segment_rows: usize,
     /// Whether a build side's keys drop probe rows at their scan.
@@ -33,6 +41,10 @@ impl Default for SegmentedJoinConfig {
     fn default() -> Self {
         Self {
             enabled: true,
+            reorder_joins: true,
+            move_semi_joins: true,
+            choose_build_side: true,
+            stream_not_in: true,
             segment_rows: DEFAULT_SEGMENT_ROWS,
             runtime_filters: true,
         }
@@ -62,6 +74,30 @@ impl SegmentedJoinConfig {
             segment_rows,
             ..self
         })
+    }
+
+    /// Sets [`Self::reorder_joins`].
+    pub fn with_reorder_joins(mut self, on: bool) -> Self {
+        self.reorder_joins = on;
+        self
+    }
+
+    /// Sets [`Self::move_semi_joins`].
+    pub fn with_move_semi_joins(mut self, on: bool) -> Self {
+        self.move_semi_joins = on;
+        self
+    }
+
+    /// Sets [`Self::choose_build_side`].
+    pub fn with_choose_build_side(mut self, on: bool) -> Self {
+        self.choose_build_side = on;
+        self
+    }
+
+    /// Sets [`Self::stream_not_in`].
+    pub fn with_stream_not_in(mut self, on: bool) -> Self {
+        self.stream_not_in = on;
+        self
     }
 
     pub(crate) fn of(options: &ConfigOptions) -> Self {
@@ -117,6 +153,10 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 });
                 self.with_segment_rows(rows.ok_or_else(|| bad_segment_rows(value))?)?
             }
+            "reorder_joins" => self.with_reorder_joins(switch()?),
+            "move_semi_joins" => self.with_move_semi_joins(switch()?),
+            "choose_build_side" => self.with_choose_build_side(switch()?),
+            "stream_not_in" => self.with_stream_not_in(switch()?),
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return config_err!(
@@ -140,6 +180,26 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 "enabled",
                 self.enabled.to_string(),
                 "Run hash joins on the segmented hash join",
+            ),
+            entry(
+                "reorder_joins",
+                self.reorder_joins.to_string(),
+                "Reorder inner and outer joins where statistics show a clear gain",
+            ),
+            entry(
+                "move_semi_joins",
+                self.move_semi_joins.to_string(),
+                "Move semi and anti joins to where they cost least",
+            ),
+            entry(
+                "choose_build_side",
+                self.choose_build_side.to_string(),
+                "Build each join on the input that is estimated to be the smaller",
+            ),
+            entry(
+                "stream_not_in",
+                self.stream_not_in.to_string(),
+                "Build NOT IN on its list, if that is short",
             ),
             entry(
                 "segment_rows",

@@ -24,6 +24,7 @@ mod gather;
 mod hardware;
 mod join;
 mod memory;
+mod ordering;
 pub mod planning;
 mod runtime_filter;
 mod spill;
@@ -64,7 +65,7 @@ pub fn install(ctx: &SessionContext) {
     }
 }
 
-/// Adds the rule and its settings to `builder`. Call it after `with_config` and
+/// Adds the rules and their settings to `builder`. Call it after `with_config` and
 /// `with_physical_optimizer_rules`, which replace what is there.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let extensions = &mut builder
@@ -75,5 +76,6 @@ pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if extensions.get::<SegmentedJoinConfig>().is_none() {
         extensions.insert(SegmentedJoinConfig::default());
     }
+    let builder = ordering::install_on(builder);
     planning::insert_rule(builder, Arc::new(SegmentedJoinRule), &[])
 }

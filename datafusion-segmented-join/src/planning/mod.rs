@@ -1,5 +1,6 @@
 //! For rules that rewrite joins: repairing a plan around a rewrite, and installing the rule.
 
+pub(crate) mod namesakes;
 mod reliance;
 mod repair;
 pub(crate) mod rule;

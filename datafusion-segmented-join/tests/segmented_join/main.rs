@@ -4,6 +4,7 @@ mod columns;
 mod dynamic_filters;
 mod faults;
 mod memory;
+mod ordering;
 mod plans;
 mod property;
 mod runtime_filters;

@@ -1,0 +1,86 @@
+//! How many rows the keys of an equi-join pair up.
+//!
+//! One side is taken to hold the other's keys, as a foreign key does, and filters to fall evenly on
+//! the keys. Keys between the same two tables count as one compound key.
+
+use super::column::Column;
+use super::filter::MATCH_SHARE;
+
+#[derive(Clone, Copy, Debug)]
+pub struct KeyMatch {
+    /// The share of all pairs of rows that match.
+    pub pairs: f64,
+    /// The share of each side's rows that have a match.
+    pub matched: [f64; 2],
+    /// Whether statistics back these figures.
+    pub is_counted: bool,
+}
+
+impl KeyMatch {
+    pub fn of(keys: &mut [[Column; 2]]) -> Self {
+        let sources = |key: &[Column; 2]| key.map(|column| column.source.id);
+        keys.sort_by_key(sources);
+        let is_counted = keys.iter().flatten().any(|column| column.is_counted);
+        let mut total = Self {
+            pairs: 1.0,
+            matched: [1.0; 2],
+            is_counted,
+        };
+        let compound_keys = keys.chunk_by(|a, b| sources(a) == sources(b));
+        for (position, key) in compound_keys.enumerate() {
+            let mut part = Self::of_compound(key);
+            // The rows are found by one key. A further one of unknown spread is only a filter.
+            if !part.is_counted && (is_counted || position > 0) {
+                (part.pairs, part.matched) = (MATCH_SHARE, [1.0; 2]);
+            }
+            total.pairs *= part.pairs;
+            total.matched = [0, 1].map(|side| total.matched[side] * part.matched[side]);
+        }
+        total
+    }
+
+    fn of_compound(key: &[[Column; 2]]) -> Self {
+        let [left, right] = [0, 1].map(|side| Overlap::of(key, side));
+        Self {
+            pairs: left.rows * right.rows / left.domain.min(right.domain),
+            matched: [left.rows * right.coverage(), right.rows * left.coverage()],
+            is_counted: key.iter().flatten().any(|column| column.is_counted),
+        }
+    }
+}
+
+/// The part of one side that lies in the other side's range of keys.
+struct Overlap {
+    /// Its share of the side's rows.
+    rows: f64,
+    domain: f64,
+    distinct: f64,
+}
+
+impl Overlap {
+    fn of(key: &[[Column; 2]], side: usize) -> Self {
+        let (mut rows, mut domain, mut distinct) = (1.0, 1.0, 1.0);
+        for pair in key {
+            let column = pair[side];
+            let mut inside = column;
+            let share = pair[1 - side].range.and_then(|range| inside.narrow(range));
+            // A filter on a calendar picks days on which something happened, so what a filter has
+            // left is taken to lie in the overlap, as far as it fits.
+            let values = column.distinct.min(column.domain * share.unwrap_or(1.0));
+            rows *= (1.0 - column.null_share) * values / column.distinct;
+            domain *= inside.domain;
+            distinct *= values;
+        }
+        let source = key[0][side].source;
+        Self {
+            rows,
+            domain: domain.min(source.rows),
+            distinct: distinct.min(source.live_rows),
+        }
+    }
+
+    /// The chance that a key from the other side is still here.
+    fn coverage(&self) -> f64 {
+        (self.distinct / self.domain).min(1.0)
+    }
+}
