@@ -44,6 +44,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // `--local-workers` starts its own program as a worker.
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "worker")
+    {
+        return datafusion_joins_cli::run(std::env::args_os());
+    }
     let result = match Command::parse() {
         Command::Joins(args) => block_on(joins::run(args)),
         Command::Tpch(args) => block_on(tpch::run(args)),

@@ -9,6 +9,8 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 
+use crate::cluster::ClusterArgs;
+use crate::cluster::worker::WorkerArgs;
 use crate::demo::DemoArgs;
 use crate::size::parse_size;
 
@@ -17,6 +19,7 @@ Examples:
   dfjoin demo                                   Make TPC-H data and compare with stock DataFusion
   dfjoin --tables data/                         Open the REPL on a folder of Parquet tables
   dfjoin --tables data/ -m 2g -f report.sql     Run a script within 2 GiB
+  dfjoin --tables data/ --local-workers 3       Run queries on three worker processes
   dfjoin --format csv -c \"SELECT * FROM 'orders.parquet'\" > orders.csv";
 
 /// SQL on Apache DataFusion, with warehouse joins.
@@ -72,6 +75,8 @@ pub(crate) struct Args {
 pub(crate) enum Subcommand {
     /// Generate data and show each feature beside stock DataFusion
     Demo(DemoArgs),
+    /// Run a worker for `dfjoin --workers`
+    Worker(WorkerArgs),
 }
 
 /// The flags that shape a session.
@@ -86,6 +91,21 @@ pub(crate) struct EngineArgs {
     #[arg(short, long, value_name = "ROWS")]
     pub batch_size: Option<NonZeroUsize>,
 
+    /// Report object store requests after each statement: disabled, summary or trace
+    #[arg(long, value_name = "MODE", default_value = "disabled")]
+    pub object_store_profiling: InstrumentedObjectStoreMode,
+
+    #[command(flatten)]
+    pub resources: ResourceArgs,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+/// What one process may use, be it a session or a worker.
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub(crate) struct ResourceArgs {
     /// Memory that queries may use, such as 10g [default: no limit]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
@@ -101,8 +121,4 @@ pub(crate) struct EngineArgs {
     /// Disk space that spill files may use [default: 100g]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub disk_limit: Option<usize>,
-
-    /// Report object store requests after each statement: disabled, summary or trace
-    #[arg(long, value_name = "MODE", default_value = "disabled")]
-    pub object_store_profiling: InstrumentedObjectStoreMode,
 }

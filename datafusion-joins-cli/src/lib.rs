@@ -5,6 +5,7 @@
 //! output carries results alone, and an S3 endpoint is never swapped for Amazon's.
 
 mod args;
+mod cluster;
 mod demo;
 mod error;
 mod output;
@@ -50,6 +51,7 @@ fn run_to_end(args: Args) -> Result<()> {
     let result = runtime.block_on(async {
         match &args.subcommand {
             Some(Subcommand::Demo(demo)) => demo::run(demo).await,
+            Some(Subcommand::Worker(worker)) => cluster::worker::run(worker).await,
             None => shell::run(&args).await,
         }
     });

@@ -19,7 +19,8 @@ use datafusion_cli::functions::{
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::pool_type::PoolType;
 
-use crate::args::EngineArgs;
+use crate::args::{EngineArgs, ResourceArgs};
+use crate::cluster::Cluster;
 use crate::stores::Stores;
 use crate::watchdog;
 
@@ -27,6 +28,7 @@ pub(crate) struct Session {
     pub ctx: SessionContext,
     pub stores: Stores,
     pub profiler: Arc<InstrumentedObjectStoreRegistry>,
+    _cluster: Option<Cluster>,
 }
 
 /// A statement whose catalog changes are done and whose rows are still to be computed.
@@ -41,17 +43,22 @@ impl Session {
         let profiler = Arc::new(
             InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
         );
-        let runtime = limited_runtime(args).with_object_store_registry(profiler.clone());
+        let runtime = limited_runtime(&args.resources).with_object_store_registry(profiler.clone());
         let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?)
             .enable_url_table();
         ctx.refresh_catalogs().await?;
         register_table_functions(&ctx);
-        let stores = Stores::new(&ctx);
+        let mut stores = Stores::new(&ctx);
         if !args.stock {
             datafusion_joins::install(&ctx);
             watchdog::show_findings(&ctx);
         }
+        let cluster = Cluster::join(&ctx, args).await?;
+        if let Some(cluster) = &cluster {
+            stores.share_with(cluster.coordinator.clone());
+        }
         Ok(Self {
+            _cluster: cluster,
             ctx,
             stores,
             profiler,
@@ -110,7 +117,7 @@ fn config(args: &EngineArgs) -> Result<SessionConfig> {
     })
 }
 
-fn limited_runtime(args: &EngineArgs) -> RuntimeEnvBuilder {
+pub(crate) fn limited_runtime(args: &ResourceArgs) -> RuntimeEnvBuilder {
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(bytes) = args.memory_limit {
         let named = args.top_memory_consumers;

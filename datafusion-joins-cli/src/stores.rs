@@ -18,6 +18,7 @@ use datafusion_cli::object_storage::{
     AwsOptions, GcpOptions, get_cos_object_store_builder, get_gcs_object_store_builder,
     get_oss_object_store_builder, get_s3_object_store_builder, is_stdin_location,
 };
+use datafusion_joins_cluster::{Coordinator, StoreAccess};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::http::HttpBuilder;
 use object_store::memory::InMemory;
@@ -35,6 +36,7 @@ pub(crate) struct Stores {
     /// The format in which standard input was read as a table.
     stdin_format: OnceCell<String>,
     stdin_holds_sql: bool,
+    coordinator: Option<Coordinator>,
 }
 
 impl Stores {
@@ -46,11 +48,37 @@ impl Stores {
             buckets: Mutex::default(),
             stdin_format: OnceCell::new(),
             stdin_holds_sql: false,
+            coordinator: None,
         }
     }
 
     pub(crate) fn reserve_stdin_for_sql(&mut self) {
         self.stdin_holds_sql = true;
+    }
+
+    /// Lets the workers of `coordinator` open each store that is opened from now on.
+    pub(crate) fn share_with(&mut self, coordinator: Coordinator) {
+        self.coordinator = Some(coordinator);
+    }
+
+    /// Tells workers the options of the store just registered, and those in this process's environment.
+    async fn share(&self, location: &ListingTableUrl, options: &Options) -> Result<()> {
+        let Some(coordinator) = &self.coordinator else {
+            return Ok(());
+        };
+        let store = location.object_store();
+        let (prefix, entries) = match self.buckets.lock().await.get(store.as_str()) {
+            Some(options) => ("aws", with_environment(options.clone()).entries()),
+            None => ("gcp", select::<GcpOptions>(options)?.entries()),
+        };
+        let mut access = StoreAccess::new(store.as_str())?;
+        for entry in entries {
+            if let Some(value) = entry.value {
+                access = access.with_option(format!("{prefix}.{}", entry.key), value);
+            }
+        }
+        coordinator.share_store(access);
+        Ok(())
     }
 
     /// Every store that `dfjoin` opens is registered here.
@@ -122,7 +150,7 @@ impl Stores {
             }
         };
         self.register(url, store);
-        Ok(())
+        self.share(&location, options).await
     }
 
     /// The statement's `aws.*` options, with the bucket's earlier endpoint if it names none.
@@ -167,11 +195,19 @@ impl Stores {
         }
         log::warn!("asking Amazon S3 for the region of {bucket}; set 'aws.region' to skip this");
         let builder = get_s3_object_store_builder(location.as_ref(), &options, true).await;
+        let region = builder
+            .as_ref()
+            .ok()
+            .and_then(|it| it.get_config_value(&AmazonS3ConfigKey::Region));
         let Ok(Ok(store)) = builder.map(AmazonS3Builder::build) else {
             return false;
         };
         self.register(location.as_ref(), Arc::new(store));
-        true
+        self.buckets
+            .lock()
+            .await
+            .insert(bucket, AwsOptions { region, ..options });
+        self.share(&location, &Options::new()).await.is_ok()
     }
 
     /// Buffers standard input, which cannot seek, and returns a location for it.
@@ -199,6 +235,20 @@ impl Stores {
     }
 }
 
+/// Opens, on a worker, a store that a session has shared.
+pub(crate) async fn open_shared_store(access: StoreAccess) -> Result<Arc<dyn ObjectStore>> {
+    let ctx = SessionContext::new();
+    let options = access
+        .options()
+        .map(|(key, value)| (key.into(), value.into()));
+    Stores::new(&ctx)
+        .open(access.url().as_str(), &options.collect())
+        .await?;
+    ctx.runtime_env()
+        .object_store_registry
+        .get_store(access.url())
+}
+
 /// The options under `T`'s prefix. The rest are the file format's to check.
 fn select<T: ConfigExtension + ExtensionOptions + Default>(options: &Options) -> Result<T> {
     let mut selected = T::default();
@@ -214,6 +264,31 @@ fn select<T: ConfigExtension + ExtensionOptions + Default>(options: &Options) ->
 
 fn from_environment(key: AmazonS3ConfigKey) -> Option<String> {
     AmazonS3Builder::from_env().get_config_value(&key)
+}
+
+/// Fills in from the environment what `options` leave open.
+fn with_environment(mut options: AwsOptions) -> AwsOptions {
+    use AmazonS3ConfigKey as Key;
+    let is_on = |key| {
+        from_environment(key).is_some_and(|value| {
+            matches!(&*value.to_lowercase(), "1" | "true" | "on" | "yes" | "y")
+        })
+    };
+    if options.access_key_id.is_none() && options.secret_access_key.is_none() {
+        options.access_key_id = from_environment(Key::AccessKeyId);
+        options.secret_access_key = from_environment(Key::SecretAccessKey);
+        options.session_token = from_environment(Key::Token);
+    }
+    options.region = options.region.or_else(|| from_environment(Key::Region));
+    options.endpoint = from_environment(Key::S3Endpoint)
+        .or(options.endpoint)
+        .or_else(|| from_environment(Key::Endpoint));
+    let allow_http = Key::Client(object_store::ClientConfigKey::AllowHttp);
+    options.allow_http = options.allow_http.or(is_on(allow_http).then_some(true));
+    options.skip_signature = options
+        .skip_signature
+        .or(is_on(Key::SkipSignature).then_some(true));
+    options
 }
 
 fn has_endpoint(options: &AwsOptions) -> bool {

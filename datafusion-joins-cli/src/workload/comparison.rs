@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::Parser;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
@@ -14,7 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect}
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use super::Answer;
-use crate::args::EngineArgs;
+use crate::args::{Args, EngineArgs};
 use crate::session::Session;
 use crate::tables::register_tables;
 
@@ -77,12 +78,24 @@ impl Engines {
 
     /// Opens both sessions with `--tables dir`.
     pub async fn open(dir: &Path) -> Result<Self> {
-        let engines = Self::empty().await?;
-        for session in [&engines.stock, &engines.ours] {
+        Self::empty().await?.with_tables(dir).await
+    }
+
+    async fn with_tables(self, dir: &Path) -> Result<Self> {
+        for session in [&self.stock, &self.ours] {
             let registered = register_tables(session, dir).await;
             registered.map_err(|error| exec_datafusion_err!("{error}"))?;
         }
-        Ok(engines)
+        Ok(self)
+    }
+
+    /// As [`Self::open`], with more of `dfjoin`'s flags for our session.
+    pub async fn open_with(dir: &Path, flags: &[&str]) -> Result<Self> {
+        let args = Args::try_parse_from(["dfjoin"].iter().chain(flags));
+        let args = args.map_err(|error| exec_datafusion_err!("{error}"))?;
+        let mut engines = Self::empty().await?;
+        engines.ours = Session::new(&args.engine).await?;
+        engines.with_tables(dir).await
     }
 
     /// Both contexts, for registering tables.

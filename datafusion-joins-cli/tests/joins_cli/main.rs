@@ -1,6 +1,9 @@
 //! Tests that run the `dfjoin` binary.
 
 mod cases;
+mod cluster_faults;
+mod cluster_flags;
+mod cluster_tpch;
 mod dfjoin;
 mod flags;
 mod s3_endpoint;
@@ -8,3 +11,4 @@ mod scripts;
 mod tables;
 mod tpch;
 mod watchdog;
+mod workers;

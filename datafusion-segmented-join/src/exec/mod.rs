@@ -102,7 +102,8 @@ impl SegmentedHashJoinExec {
     }
 
     /// This join without the promises that nothing above it needs.
-    pub(crate) fn promising_only(&self, order: bool, partition: bool) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn promising_only(&self, order: bool, partition: bool) -> Result<Self> {
         let partition = self.keeps_partition && (partition || self.mode() != JoinMode::Shared);
         self.rebuilt(self.join.builder(), self.keeps_order && order, partition)
     }
@@ -120,6 +121,12 @@ impl SegmentedHashJoinExec {
             publications: self.publications.clone(),
             ..Self::new(join, self.strategy.clone(), order, partition)?
         })
+    }
+
+    /// The arguments of [`Self::promising_only`] that give this join.
+    #[doc(hidden)]
+    pub fn promises(&self) -> (bool, bool) {
+        (self.keeps_order, self.keeps_partition)
     }
 
     pub(crate) fn keeps_rows_in_place(&self) -> bool {

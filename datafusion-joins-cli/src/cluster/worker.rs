@@ -1,0 +1,69 @@
+//! `dfjoin worker`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use datafusion_joins_cluster::Worker;
+
+use super::SecurityArgs;
+use crate::args::ResourceArgs;
+use crate::error::{Error, Result};
+use crate::output::print_line;
+use crate::session::limited_runtime;
+use crate::stores::open_shared_store;
+
+/// Precedes the URL in the one line that a worker prints.
+pub(super) const READY: &str = "listening on ";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct WorkerArgs {
+    /// Address to listen on; any but loopback needs a token. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = parse_address)]
+    listen: SocketAddr,
+
+    /// End when standard input does, as it does when the process that holds it dies
+    #[arg(long)]
+    end_with_stdin: bool,
+
+    #[command(flatten)]
+    security: SecurityArgs,
+
+    #[command(flatten)]
+    resources: ResourceArgs,
+}
+
+pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
+    let flags = &args.security;
+    let mut security = flags.for_calls(flags.token()?)?;
+    match (&flags.tls_cert, &flags.tls_key, &flags.tls_ca) {
+        (Some(chain), Some(key), _) => security = security.with_tls(chain, key)?,
+        (None, None, None) => {}
+        _ => {
+            return Err(Error::Failed(
+                "for TLS, a worker needs both --tls-cert and --tls-key".into(),
+            ));
+        }
+    }
+    let server = Worker::new(security)
+        .with_runtime(limited_runtime(&args.resources).build_arc()?)
+        .with_store_opener(open_shared_store)
+        .bind(args.listen)
+        .await?;
+    print_line(format_args!("{READY}{}", server.url()))?;
+    let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+    tokio::select! {
+        ended = server.serve() => Ok(ended?),
+        _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.end_with_stdin => Ok(()),
+        Ok(()) = tokio::signal::ctrl_c() => Err(Error::Interrupted),
+    }
+}
+
+fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
+    let address = text.to_socket_addrs().map(|mut found| found.next());
+    match address {
+        Ok(Some(address)) => Ok(address),
+        Ok(None) => Err("the name has no address".into()),
+        Err(error) => Err(format!(
+            "expected HOST:PORT, such as 127.0.0.1:7878 ({error})"
+        )),
+    }
+}

@@ -1,0 +1,36 @@
+//! Finds the files that a plan reads.
+
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion_distributed::DistributedLeafExec;
+
+use crate::Plan;
+
+/// The files that `node` itself reads.
+pub(crate) fn as_file_scan(node: &Plan) -> Option<&FileScanConfig> {
+    if let Some(leaf) = node.downcast_ref::<DistributedLeafExec>() {
+        return as_file_scan(leaf.original());
+    }
+    node.downcast_ref::<DataSourceExec>()?
+        .data_source()
+        .downcast_ref()
+}
+
+/// `plan` and all nodes beneath it, parents first.
+pub(crate) fn nodes(plan: &Plan) -> impl Iterator<Item = &Plan> {
+    let mut pending = vec![plan];
+    std::iter::from_fn(move || {
+        let node = pending.pop()?;
+        pending.extend(node.children().into_iter().rev());
+        Some(node)
+    })
+}
+
+pub(crate) fn file_scans(plan: &Plan) -> impl Iterator<Item = &FileScanConfig> {
+    nodes(plan).filter_map(as_file_scan)
+}
+
+pub(crate) fn stored_bytes(scan: &FileScanConfig) -> usize {
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    files.map(|file| file.effective_size() as usize).sum()
+}

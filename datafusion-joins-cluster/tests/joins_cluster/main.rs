@@ -1,0 +1,7 @@
+//! Coordinators and workers in one process, talking over loopback. The tests with processes of their
+//! own are the command line's.
+
+mod cluster;
+mod faults;
+mod joins;
+mod setup;
