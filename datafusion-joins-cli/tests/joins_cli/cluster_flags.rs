@@ -146,7 +146,9 @@ fn local_workers_take_the_memory_flags() {
         SPREAD,
         hungry,
     ];
-    dfjoin.csv(&flags).fails_with("the allowable limit of 0.0 B");
+    dfjoin
+        .csv(&flags)
+        .fails_with("the allowable limit of 0.0 B");
 }
 
 #[cfg(target_os = "linux")]

@@ -122,7 +122,7 @@ async fn what_needs_all_rows_gets_them() {
         .set("datafusion.optimizer.prefer_existing_sort = true")
         .await;
     let plan = cluster
-        .check_distributed("SELECT * FROM sorted a JOIN sorted b USING (id)")
+        .check_distributed("SELECT * FROM sorted a JOIN fact b USING (id)")
         .await;
     assert!(plan.contains("SortMergeJoin"), "{plan}");
 }

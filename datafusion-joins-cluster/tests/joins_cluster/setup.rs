@@ -22,7 +22,7 @@ async fn settings_reach_the_workers() {
         .await;
     cluster
         .check_distributed(
-            "SELECT CAST(to_timestamp('2020-01-01 00:00:' || (10 + id % 50)) AS BIGINT) FROM fact",
+            "SELECT to_timestamp(id), to_unixtime('2020-01-01 00:00:' || (10 + id % 50)) FROM fact",
         )
         .await;
 
