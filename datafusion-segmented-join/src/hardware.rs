@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 /// How many rows ahead a loop prefetches: enough to cover a trip to main memory.
-pub const PREFETCH_DISTANCE: usize = 32;
+pub const PREFETCH_DISTANCE: usize = 64;
 
 /// Data smaller than this stays in the second-level cache, where a prefetch only costs time.
 pub const CACHED_BYTES: usize = 512 << 10;
@@ -11,7 +11,19 @@ pub const CACHED_BYTES: usize = 512 << 10;
 /// Starts loading `items[index]`. An index out of bounds is harmless.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {
-    let address = items.as_ptr().wrapping_add(index);
+    prefetch_line(items.as_ptr().wrapping_add(index).cast());
+}
+
+/// Like [`prefetch`], for an item that may lie across two cache lines.
+#[inline(always)]
+pub fn prefetch_whole<T>(items: &[T], index: usize) {
+    let first: *const u8 = items.as_ptr().wrapping_add(index).cast();
+    prefetch_line(first);
+    prefetch_line(first.wrapping_add(size_of::<T>() - 1));
+}
+
+#[inline(always)]
+fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address, and every x86-64 has SSE.
     unsafe {
@@ -50,8 +62,19 @@ pub fn with_newer_instructions<T>(kernel: impl FnOnce() -> T) -> T {
         fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
             kernel()
         }
+        #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,bmi1,bmi2,popcnt")]
+        fn with_avx512<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
         use std::arch::is_x86_feature_detected as has;
         if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
+            // The processors without VBMI2 slow their clocks for AVX-512.
+            let has_avx512 =
+                has!("avx512f") && has!("avx512dq") && has!("avx512vl") && has!("avx512bw");
+            if has_avx512 && has!("avx512vbmi2") {
+                // SAFETY: the processor has just been found to have these features.
+                return unsafe { with_avx512(kernel) };
+            }
             // SAFETY: the processor has just been found to have these features.
             return unsafe { with_avx2(kernel) };
         }

@@ -9,8 +9,7 @@ use bytes::BytesMut;
 
 use super::block::{BLOCK, Hits};
 use super::groups::EMPTY;
-use super::keys::mix;
-use crate::hardware::{PREFETCH_DISTANCE, prefetch};
+use crate::hardware::{PREFETCH_DISTANCE, prefetch, prefetch_whole, with_newer_instructions};
 
 /// Slots that share a word of tags.
 pub const SLOTS_PER_TAG_WORD: usize = 16;
@@ -54,12 +53,13 @@ pub struct Hasher {
 impl Hasher {
     #[inline(always)]
     pub fn hash<const N: usize>(self, key: &[u64; N]) -> u64 {
+        // 64-bit products, unlike wider ones, can be taken eight at a time.
+        let round = |state: u64| (state ^ state >> 32).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+        let words = key.iter();
+        let state = words.fold(0x243F_6A88_85A3_08D3, |state, word| round(state ^ word));
         // One round leaves patterns from evenly spaced keys, which linear probing turns into runs.
-        mix(
-            key.iter()
-                .fold(0x243F_6A88_85A3_08D3, |state, &word| mix(state, word)),
-            0,
-        ) & self.mask
+        let state = round(state);
+        (state ^ state >> 32) & self.mask
     }
 
     #[inline(always)]
@@ -144,11 +144,11 @@ impl<const N: usize> HashIndex<N> {
             stored,
             pending,
         } = scratch;
+        with_newer_instructions(
+            #[inline(always)]
+            || self.locate(keys, hashes, homes),
+        );
         if use_tags {
-            for ((home, hash), key) in homes.iter_mut().zip(hashes.iter_mut()).zip(keys) {
-                *hash = self.hasher.hash(key);
-                *home = self.home(*hash);
-            }
             let count = self.keep_tagged(&hashes[..keys.len()], homes, rows);
             let key_at = |position: usize| &keys[rows[position % BLOCK] as usize];
             self.resolve(count, key_at, homes, stored, pending);
@@ -157,9 +157,6 @@ impl<const N: usize> HashIndex<N> {
                 &stored[..count],
             );
         } else {
-            for (home, key) in homes.iter_mut().zip(keys) {
-                *home = self.home(self.hasher.hash(key));
-            }
             self.resolve(
                 keys.len(),
                 |position| &keys[position],
@@ -171,6 +168,19 @@ impl<const N: usize> HashIndex<N> {
                 first_row..first_row + keys.len() as u32,
                 &stored[..keys.len()],
             );
+        }
+    }
+
+    #[inline(always)]
+    fn locate(&self, keys: &[[u64; N]], hashes: &mut [u64], homes: &mut [u32]) {
+        let hasher = self.hasher;
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = hasher.hash(key);
+        }
+        let pairs = homes.iter_mut().zip(&hashes[..keys.len()]);
+        match self.regions[..] {
+            [only] => pairs.for_each(|(home, &hash)| *home = only.home(hash)),
+            _ => pairs.for_each(|(home, &hash)| *home = self.home(hash)),
         }
     }
 
@@ -212,15 +222,19 @@ impl<const N: usize> HashIndex<N> {
         let mut waiting = 0;
         homes[..PREFETCH_DISTANCE]
             .iter()
-            .for_each(|&home| prefetch(slots, home as usize));
+            .for_each(|&home| prefetch_whole(slots, home as usize));
         for position in 0..count.min(BLOCK) {
-            prefetch(slots, homes[position + PREFETCH_DISTANCE] as usize);
+            prefetch_whole(slots, homes[position + PREFETCH_DISTANCE] as usize);
             let slot = slots[homes[position] as usize];
             stored[position] = slot.stored;
             pending[waiting % BLOCK] = position as u32;
             waiting += usize::from(!equal(slot.key, key_at(position)) & (slot.stored != EMPTY));
         }
         while waiting > 0 {
+            // The next slot may end on another cache line.
+            for &position in &pending[..waiting] {
+                prefetch(slots, homes[position as usize % BLOCK] as usize + 2);
+            }
             for index in 0..std::mem::take(&mut waiting).min(BLOCK) {
                 let position = pending[index] as usize % BLOCK;
                 let next = Self::next(slots, homes[position] as usize);
