@@ -14,7 +14,7 @@ use object_store::ObjectMeta;
 
 use super::folder::{Folder, ListedFile};
 use super::footers::Footers;
-use super::{BucketCatalog, BucketedTable, Ddl, catalog, columns};
+use super::{BucketCatalog, BucketedTable, Ddl, catalog, columns, names};
 use crate::BucketSpec;
 use crate::hash::BucketHashes;
 use crate::scan::Verifier;
@@ -119,13 +119,14 @@ impl BucketedTableBuilder {
         } else {
             let manifest = Manifest::read(&folder).await?;
             let spec = self.spec(state, manifest.as_ref())?;
-            let files = folder.list(state, &spec).await?;
-            if files.is_empty() && folder.is_file().await {
+            let files = folder.list(state, &spec).await;
+            if files.as_ref().ok().is_none_or(Vec::is_empty) && folder.is_file().await {
                 return plan_err!(
                     "a bucketed table is a folder, not a file: {}",
                     self.location
                 );
             }
+            let files = files?;
             let objects: Vec<_> = files.iter().map(|file| &file.object).collect();
             let schema = self.schema(&footers, &objects, manifest.as_ref()).await?;
             let columns = self.columns(state, &schema, &files, manifest.as_ref())?;
@@ -134,11 +135,29 @@ impl BucketedTableBuilder {
                 manifest.admit(&Manifest::of(&spec, &columns)?, &spec, &folder)?;
             }
             let partitions = columns.table_partition_cols();
+            for name in partitions.iter().map(|column| column.name()) {
+                if !matches!(names::bucket_of_folder(&spec, name, "0"), Ok(None)) {
+                    return plan_err!(
+                        "partition column '{name}' is named like the folders of buckets"
+                    );
+                }
+            }
             let files = files.into_iter().map(|file| file.in_table(partitions));
             let files = files.collect::<Result<_>>()?;
             (spec, columns, files)
         };
 
+        // DataFusion would drop an order whose column is missing, and writes would not sort.
+        for sort in self.sort_order.iter().flatten() {
+            for column in sort.expr.column_refs() {
+                if columns.table_schema().fields().find(&column.name).is_none() {
+                    return plan_err!(
+                        "sort column '{}' is not among the table's columns",
+                        column.name
+                    );
+                }
+            }
+        }
         let table = BucketedTable {
             verifier: Arc::new(Verifier::try_new(spec, columns.file_schema())?),
             location,

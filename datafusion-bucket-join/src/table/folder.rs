@@ -146,7 +146,7 @@ impl ListedFile {
 }
 
 /// Hadoop's rule, and the name under which `hdfs dfs -put` copies a file.
-fn is_hidden(segment: &str) -> bool {
+pub(crate) fn is_hidden(segment: &str) -> bool {
     segment.starts_with('.')
         || (segment.starts_with('_') && !segment.contains('='))
         || segment.ends_with("._COPYING_")

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
@@ -14,7 +14,7 @@ use uuid::{Uuid, Version};
 
 use super::manifest::{Manifest, VERSION};
 use crate::BucketSpec;
-use crate::table::folder::Folder;
+use crate::table::folder::{Folder, is_hidden};
 
 const MARKERS: &str = "_bucket/writes";
 const STARTED: &str = "started";
@@ -100,6 +100,9 @@ impl PendingWrite {
 
     /// The path at which to write the file `relative`, whose name holds [`Self::id`].
     pub async fn add_file(&mut self, relative: &str) -> Result<Path> {
+        if relative.split('/').any(is_hidden) {
+            return exec_err!("cannot write {relative}: readers would take it for a hidden file");
+        }
         if self.files.is_empty() {
             self.manifest.establish(&self.spec, &self.folder).await?;
             self.mark(STARTED).await?;

@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::table_schema::TableSchema;
 use object_store::ObjectStoreExt;
+use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::commit::create;
@@ -78,7 +79,10 @@ impl Manifest {
         let bytes = match folder.store.get(&path).await {
             Ok(object) => object.bytes().await?,
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            Err(_) if folder.is_file().await => return Ok(None),
+            // S3 answers "forbidden" for a missing object if the right to list is limited by prefix.
+            Err(_) if is_unlisted(folder, &path).await || folder.is_file().await => {
+                return Ok(None);
+            }
             Err(error) => return Err(error.into()),
         };
         let damaged = |error| plan_datafusion_err!("{path} is not a valid manifest: {error}");
@@ -164,6 +168,15 @@ impl Manifest {
             partitions => format!("{buckets}, partitioned by {partitions}"),
         }
     }
+}
+
+/// Whether a listing shows for certain that there is no manifest at `path`.
+async fn is_unlisted(folder: &Folder, path: &Path) -> bool {
+    let listing = folder
+        .store
+        .list_with_delimiter(path.parent().as_ref())
+        .await;
+    listing.is_ok_and(|listing| listing.objects.iter().all(|it| it.location != *path))
 }
 
 fn schema(columns: &[Column]) -> Result<Schema> {

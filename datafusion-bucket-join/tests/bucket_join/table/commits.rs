@@ -73,6 +73,18 @@ async fn a_query_that_fails_midway_adds_nothing() {
 }
 
 #[tokio::test]
+async fn an_unreadable_manifest_is_an_error_only_if_it_exists() {
+    let store = Arc::new(FaultyStore::default());
+    let lake = open(&store, 4).await;
+    lake.rows(INSERT).await;
+    *store.forbids_manifests.lock() = true;
+    let create = "CREATE EXTERNAL TABLE u (k BIGINT) STORED AS PARQUET LOCATION";
+    let error = lake.error(&format!("{create} 's3://lake/t/'")).await;
+    assert_mentions(&error, &["the injected fault"]);
+    lake.rows(&format!("{create} 's3://lake/plain/'")).await;
+}
+
+#[tokio::test]
 async fn a_cancelled_write_deletes_its_files() {
     let store = Arc::new(FaultyStore::default());
     let lake = open(&store, 4).await;
@@ -160,6 +172,35 @@ async fn writers_at_once_on_a_local_disk_lose_nothing() {
     fs::remove_dir_all(lake.path("t/_bucket")).unwrap();
     lake.rows(INSERT).await;
     assert_eq!(lake.row(COUNT).await, "900");
+}
+
+#[tokio::test]
+async fn a_table_of_format_version_1_opens_and_grows() {
+    let lake = Lake::new();
+    lake.copy("format_v1", "t");
+    lake.rows("SET bucket_join.verify = 'full'").await;
+    lake.create("t", "t", "").await;
+    // The fixture also has the files of a write that never committed, with ids from 100.
+    let sql = "SELECT count(*), max(id), max(day) + 1, max(price), max(at) FROM t WHERE name <> ''";
+    assert_eq!(
+        lake.row(sql).await,
+        "6|5|2024-01-03|1.50|2024-01-01T00:00:00"
+    );
+    lake.rows("INSERT INTO t SELECT * FROM t").await;
+    assert_eq!(lake.row("SELECT count(*) FROM t").await, "12");
+
+    let columns = "(id BIGINT, name VARCHAR, day DATE, price DECIMAL(9, 2), at TIMESTAMP(6))";
+    let layout = options("id, name", 2, "spark");
+    lake.create(
+        "t",
+        "new",
+        &format!("{columns} PARTITIONED BY (day, price, at) {layout}"),
+    )
+    .await;
+    assert_eq!(lake.row("INSERT INTO t SELECT * FROM t").await, "0");
+    let manifest =
+        |folder| fs::read_to_string(lake.path(folder).join("_bucket/manifest.json")).unwrap();
+    assert_eq!(manifest("new"), manifest("t"));
 }
 
 #[tokio::test]

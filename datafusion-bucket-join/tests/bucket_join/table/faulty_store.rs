@@ -30,6 +30,8 @@ pub struct FaultyStore {
     /// The fault, and the number of puts that succeed before it.
     pub fault: Mutex<Option<(Fault, usize)>>,
     pub is_dead: Mutex<bool>,
+    /// Whether each get of a manifest fails, whether or not it exists.
+    pub forbids_manifests: Mutex<bool>,
     pub stalled: Notify,
     pub resume: Notify,
     /// The next listing of a table signals the first, waits for the second, and misses the last file.
@@ -96,6 +98,9 @@ impl ObjectStore for FaultyStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        if *self.forbids_manifests.lock() && path.filename() == Some("manifest.json") {
+            return Err(failure());
+        }
         self.objects.get_opts(path, options).await
     }
 

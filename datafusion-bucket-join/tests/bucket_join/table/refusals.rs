@@ -45,6 +45,10 @@ async fn wrong_declarations_are_refused_with_their_cause() {
             format!("PARTITIONED BY (p) {}", options("k", 8, "spark")),
             &["no folder", "'p'"],
         ),
+        (
+            format!("WITH ORDER (nope) {}", options("k", 8, "spark")),
+            &["nope"],
+        ),
     ] {
         assert_mentions(&lake.refusal("t", &clauses).await, causes);
     }
@@ -61,6 +65,12 @@ async fn folders_that_are_no_bucketed_tables_are_refused() {
     );
     assert_mentions(&lake.refusal("missing", &spark).await, &["no data file"]);
     assert_mentions(&lake.refusal("pl*", &spark).await, &["not a pattern"]);
+    let file = format!("plain/{}", lake.data_files("plain")[0]);
+    let sql = lake.create_sql("t", &file, &format!("(k BIGINT) {spark}"));
+    assert_mentions(
+        &lake.error(&sql.replace("parquet/", "parquet")).await,
+        &["not a file"],
+    );
 
     lake.copy("tables/dim_b8", "delta");
     lake.put("delta/_delta_log/00000000000000000000.json", b"{}");

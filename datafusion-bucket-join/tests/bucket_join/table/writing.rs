@@ -305,4 +305,12 @@ async fn writes_that_would_harm_the_table_are_refused() {
         &["only INSERT INTO"],
     );
     assert!(!lake.path("t/_bucket").exists());
+
+    let iceberg = options("k", 2, "iceberg");
+    let partitioned = |by| format!("(k INT, {by} VARCHAR) PARTITIONED BY ({by}) {iceberg}");
+    let error = lake.refusal("u", &partitioned("k_bucket")).await;
+    assert_mentions(&error, &["named like the folders"]);
+    lake.create("u", "u", &partitioned("p")).await;
+    let error = lake.error("INSERT INTO u VALUES (1, 'a._COPYING_')").await;
+    assert_mentions(&error, &["hidden"]);
 }
