@@ -28,6 +28,7 @@ pub fn install(ctx: &SessionContext) {
 /// Adds bucketed tables and their settings to `builder`. Call it after `with_config` and
 /// `with_default_features`, which replace what is there.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    planning::recognise_bucket_scans(scan::layout_of);
     let config = builder.config().get_or_insert_default();
     let extensions = &mut config.options_mut().extensions;
     if extensions.get::<BucketJoinConfig>().is_none() {

@@ -31,6 +31,8 @@ pub struct SegmentedJoinConfig {
     pub choose_build_side: bool,
     /// Whether `NOT IN` builds on its list, if that is short, and streams the outer rows.
     pub stream_not_in: bool,
+    /// Whether an aggregate starts beneath inner joins, where that leaves them far fewer rows.
+    pub aggregate_early: bool,
     /// The most rows in a segment: a power of two. Any other number is rounded down to one.
     pub segment_rows: usize,
     /// Whether a build side's keys drop probe rows at their scan.
@@ -45,6 +47,7 @@ impl Default for SegmentedJoinConfig {
             move_semi_joins: true,
             choose_build_side: true,
             stream_not_in: true,
+            aggregate_early: true,
             segment_rows: DEFAULT_SEGMENT_ROWS,
             runtime_filters: true,
         }
@@ -97,6 +100,12 @@ impl SegmentedJoinConfig {
     /// Sets [`Self::stream_not_in`].
     pub fn with_stream_not_in(mut self, on: bool) -> Self {
         self.stream_not_in = on;
+        self
+    }
+
+    /// Sets [`Self::aggregate_early`].
+    pub fn with_aggregate_early(mut self, on: bool) -> Self {
+        self.aggregate_early = on;
         self
     }
 
@@ -156,6 +165,7 @@ impl ExtensionOptions for SegmentedJoinConfig {
             "reorder_joins" => self.with_reorder_joins(switch()?),
             "move_semi_joins" => self.with_move_semi_joins(switch()?),
             "choose_build_side" => self.with_choose_build_side(switch()?),
+            "aggregate_early" => self.with_aggregate_early(switch()?),
             "stream_not_in" => self.with_stream_not_in(switch()?),
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
@@ -195,6 +205,11 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 "choose_build_side",
                 self.choose_build_side.to_string(),
                 "Build each join on the input that is estimated to be the smaller",
+            ),
+            entry(
+                "aggregate_early",
+                self.aggregate_early.to_string(),
+                "Start an aggregate beneath inner joins, where that leaves them far fewer rows",
             ),
             entry(
                 "stream_not_in",

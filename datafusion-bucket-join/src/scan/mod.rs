@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
@@ -21,9 +22,10 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use datafusion_segmented_join::planning::BucketLayout;
 use object_store::path::Path;
 
-use crate::BucketSpec;
+use crate::{BucketJoinConfig, BucketSpec};
 pub(crate) use verify::{Extent, Verifier};
 
 /// Scans the Parquet files of a bucketed table, and knows the bucket of each.
@@ -228,6 +230,17 @@ impl BucketScanExec {
             ..self.clone()
         }))
     }
+}
+
+/// What the choice of a join order needs to know of `plan`, if it is a bucketed scan.
+pub(crate) fn layout_of(plan: &dyn ExecutionPlan, options: &ConfigOptions) -> Option<BucketLayout> {
+    let scan = plan.downcast_ref::<BucketScanExec>();
+    let scan = scan.filter(|_| BucketJoinConfig::of(options).enabled)?;
+    Some(BucketLayout {
+        hash: scan.spec().hash().name().to_owned(),
+        count: scan.spec().count(),
+        key: scan.key_columns()?,
+    })
 }
 
 fn parquet_scan(plan: &dyn ExecutionPlan) -> Result<DataSourceExec> {

@@ -31,7 +31,7 @@ impl Planner<'_> {
         if !cost::is_clear_gain(now, swapped) {
             return Ok(None);
         }
-        let mode = cost::partition_mode(right, self.options);
+        let mode = cost::partition_mode(right, &join.left, self.options);
         join.swap_inputs(mode).map(Some)
     }
 }

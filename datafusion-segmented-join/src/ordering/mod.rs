@@ -4,9 +4,12 @@
 //! exchanges, sorts and dynamic filters are placed. It makes only DataFusion's own nodes, so the
 //! rules that follow need not know of it. Where statistics are missing, nothing changes.
 
+pub(crate) mod buckets;
 mod build_side;
 mod cost;
+mod early_aggregate;
 mod estimate;
+mod harmless;
 mod not_in;
 mod reorder;
 
@@ -27,8 +30,7 @@ use crate::planning::{insert_rule, namesakes};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// DataFusion's rules after `join_selection`. A rule that judges its choices, as the join watchdog
-/// does, comes directly after it, and so before this one.
+/// DataFusion's rules after `join_selection`.
 const LATER_RULES: [&str; 3] = [
     "LimitedDistinctAggregation",
     "FilterPushdown",
@@ -63,6 +65,9 @@ impl PhysicalOptimizerRule for JoinOrderRule {
         };
         if config.reorder_joins || config.move_semi_joins {
             plan = planner.reorder(plan)?.data;
+        }
+        if config.aggregate_early {
+            plan = rewrite_each(plan, |node| planner.aggregate_early(node))?;
         }
         if config.choose_build_side {
             plan = rewrite_each(plan, |node| planner.choose_build_side(node))?;

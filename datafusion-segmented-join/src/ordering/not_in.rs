@@ -68,7 +68,7 @@ impl Planner<'_> {
         let on = vec![(list_key.clone(), outer_key.clone())];
         let (list_plan, outer_plan) = (join.right.clone(), join.left.clone());
         let unlisted = HashJoinExecBuilder::new(list_plan, outer_plan, on, JoinType::RightAnti)
-            .with_partition_mode(cost::partition_mode(list, self.options))
+            .with_partition_mode(cost::partition_mode(list, &join.left, self.options))
             .build_exec()?;
         let counts = counts(reset_plan_states(join.right.clone())?, list_key)?;
         let counted = Arc::new(CrossJoinExec::new(counts, unlisted));

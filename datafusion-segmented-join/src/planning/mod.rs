@@ -6,5 +6,7 @@ mod repair;
 pub(crate) mod rule;
 mod session;
 
+#[doc(hidden)]
+pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
 pub use repair::replace_inputs;
 pub use session::{insert_rule, rebuild_context};

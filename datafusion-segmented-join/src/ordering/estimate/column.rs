@@ -64,6 +64,8 @@ pub struct Column {
     pub distinct: f64,
     /// Whether statistics bear `domain` out. If not, it is only the number of rows.
     pub is_counted: bool,
+    /// Whether the source has exactly as many values as rows, so that `domain` is no mere bound.
+    pub is_primary_key: bool,
     pub null_share: f64,
     /// Bytes in a row.
     pub width: f64,
@@ -77,6 +79,7 @@ impl Column {
             domain: source.rows,
             distinct: source.live_rows,
             is_counted: false,
+            is_primary_key: false,
             null_share: 0.0,
             width: width_of(data_type),
         }
@@ -108,6 +111,7 @@ impl Column {
             counted = stats.distinct_count.get_value().map(|&count| count as f64);
         }
         column.is_counted = counted.is_some();
+        column.is_primary_key = counted == Some(source.rows);
         column.domain = counted.unwrap_or(source.rows).clamp(1.0, source.rows);
         column.distinct = column.domain;
         column
@@ -134,6 +138,7 @@ impl Column {
             _ => Self {
                 range: None,
                 is_counted: false,
+                is_primary_key: false,
                 ..widest
             },
         })
@@ -153,6 +158,22 @@ impl Column {
             },
             ..self
         }
+    }
+
+    /// This column once a range of another has cut its table down to `share`. The two are taken to
+    /// rise together, as the days and weeks of a calendar do: that gives the larger joins.
+    pub fn confined(self, share: f64) -> Self {
+        let domain = (self.domain * share).max(1.0);
+        Self {
+            domain,
+            distinct: self.distinct.min(domain),
+            ..self
+        }
+    }
+
+    pub fn share_in_range_of(&self, other: &Column) -> f64 {
+        let ranges = self.range.zip(other.range);
+        ranges.map_or(1.0, |(own, other)| own.within(other).1)
     }
 
     /// Keeps the values in `bounds`, and gives their share.

@@ -41,9 +41,16 @@ impl KeyMatch {
 
     fn of_compound(key: &[[Column; 2]]) -> Self {
         let [left, right] = [0, 1].map(|side| Overlap::of(key, side));
+        let values = match (left.is_primary_key, right.is_primary_key) {
+            (true, false) => left.domain,
+            (false, true) => right.domain,
+            _ => left.domain.min(right.domain),
+        };
+        // The chance that a key from the other side is still there.
+        let coverage = |side: &Overlap| (side.distinct / side.domain.max(values)).min(1.0);
         Self {
-            pairs: left.rows * right.rows / left.domain.min(right.domain),
-            matched: [left.rows * right.coverage(), right.rows * left.coverage()],
+            pairs: left.rows * right.rows / values,
+            matched: [left.rows * coverage(&right), right.rows * coverage(&left)],
             is_counted: key.iter().flatten().any(|column| column.is_counted),
         }
     }
@@ -55,6 +62,7 @@ struct Overlap {
     rows: f64,
     domain: f64,
     distinct: f64,
+    is_primary_key: bool,
 }
 
 impl Overlap {
@@ -76,11 +84,7 @@ impl Overlap {
             rows,
             domain: domain.min(source.rows),
             distinct: distinct.min(source.live_rows),
+            is_primary_key: key.iter().any(|pair| pair[side].is_primary_key),
         }
-    }
-
-    /// The chance that a key from the other side is still here.
-    fn coverage(&self) -> f64 {
-        (self.distinct / self.domain).min(1.0)
     }
 }

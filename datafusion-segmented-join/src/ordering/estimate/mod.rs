@@ -15,7 +15,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
@@ -25,7 +25,7 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
 
-pub use column::{Column, width_of};
+pub use column::{Column, literal_number, width_of};
 use column::{Range, Source, combinations};
 pub use filter::kept_by;
 pub use join::Pairing;
@@ -104,6 +104,7 @@ impl Estimate {
             domain: 1.0,
             distinct: 1.0,
             is_counted: false,
+            is_primary_key: false,
             null_share: 0.0,
             width,
         };
@@ -138,12 +139,14 @@ impl Estimate {
             let present = keys.iter().zip(absent).filter(|(_, absent)| !**absent);
             combinations(&present.map(|(key, _)| *key).collect::<Vec<_>>()).min(self.rows)
         };
-        let rows = match aggregate.mode().input_mode() {
-            AggregateInputMode::Raw => group_by.groups().iter().map(groups).sum(),
-            // The partial aggregate beneath has been estimated as if it were the whole.
-            AggregateInputMode::Partial => self.rows,
-        };
+        let rows = group_by.groups().iter().map(groups).sum();
         Self::new(rows, keys, self.scanned).extended_to(&schema)
+    }
+
+    /// The rows that a partial aggregate leaves, if each of its partitions gets any of the keys.
+    pub fn partial_groups(&self, keys: &[Column], partitions: usize) -> f64 {
+        let places = combinations(keys).min(self.rows) * partitions as f64;
+        places * -(-self.rows / places).exp_m1()
     }
 
     fn union(inputs: &[Rc<Estimate>]) -> Option<Self> {
@@ -158,6 +161,7 @@ impl Estimate {
                     ..a
                 });
                 column.is_counted &= other.is_counted;
+                column.is_primary_key = false;
                 column.domain += other.domain;
                 if let Some(range) = column.range.filter(|range| range.is_whole) {
                     column.domain = column.domain.min(range.length()).max(1.0);

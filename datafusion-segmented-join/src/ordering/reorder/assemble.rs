@@ -86,7 +86,7 @@ impl Assembler<'_> {
         let [build, probe] = inputs;
         let on = (keys.iter()).map(|key| Ok((build.column(key[0])?, probe.column(key[1])?)));
         let on = on.collect::<Result<_>>()?;
-        let mode = cost::partition_mode(self.search.sizes.of(sets[0]), self.options);
+        let mode = cost::partition_mode(self.search.sizes.of(sets[0]), &probe.plan, self.options);
         let joined = Part {
             plan: HashJoinExecBuilder::new(build.plan, probe.plan, on, join_type)
                 .with_filter(filter)

@@ -14,6 +14,7 @@
 //! finds a clearly cheaper order than the written one, [`assemble`] makes its plan.
 
 mod assemble;
+mod colocation;
 mod flatten;
 mod graph;
 mod movable;
@@ -46,7 +47,7 @@ impl Planner<'_> {
     }
 
     fn reordered(&self, graph: &Graph, written: &Plan) -> Result<Option<Plan>> {
-        let mut search = Search::new(graph, !self.config.reorder_joins);
+        let mut search = Search::new(graph, !self.config.reorder_joins, self.options);
         let Some(order) = search.better_order() else {
             return Ok(None);
         };

@@ -1,7 +1,9 @@
 //! Finds the cheapest order of a graph's joins.
 
 use datafusion::common::JoinType;
+use datafusion::config::ConfigOptions;
 
+use super::colocation::Colocation;
 use super::graph::{Graph, Order, Set, only};
 use super::sizes::Sizes;
 use crate::ordering::cost;
@@ -12,15 +14,17 @@ const MAX_EXHAUSTIVE: usize = 9;
 pub struct Search<'a> {
     graph: &'a Graph,
     pub sizes: Sizes<'a>,
+    colocation: Colocation,
     /// Whether only semi and anti joins may move.
     keeps_written_order: bool,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(graph: &'a Graph, keeps_written_order: bool) -> Self {
+    pub fn new(graph: &'a Graph, keeps_written_order: bool, options: &ConfigOptions) -> Self {
         Self {
             graph,
             sizes: Sizes::new(graph),
+            colocation: Colocation::new(graph, options),
             keeps_written_order,
         }
     }
@@ -50,15 +54,33 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn cost_of_join(&mut self, a: Set, b: Set) -> f64 {
+    /// `order` says how each of the two sets is made.
+    fn cost_of_join(&mut self, order: &Order, a: Set, b: Set) -> f64 {
         let [build, probe] = self.sides(a, b).map(|side| self.sizes.of(side));
-        cost::of_matching(build, probe) + cost::of_output(self.sizes.of(a | b))
+        let mut matching = cost::of_matching(build, probe);
+        if self.colocation.is_possible() {
+            let [a, b] = [a, b].map(|set| self.streamed_relation(order, set));
+            if self.colocation.pairs(a, b) {
+                matching *= cost::COLOCATED_SHARE;
+            }
+        }
+        matching + cost::of_output(self.sizes.of(a | b))
+    }
+
+    /// The relation that is on the probe side of every join of `set`, and so keeps its layout.
+    fn streamed_relation(&mut self, order: &Order, mut set: Set) -> usize {
+        while let Some(&part) = order.get(&set) {
+            set = self.sides(part, set ^ part)[1];
+        }
+        set.ilog2() as usize
     }
 
     fn cost_of_order(&mut self, order: &Order, set: Set) -> f64 {
         order.get(&set).map_or(0.0, |&a| {
             let b = set ^ a;
-            self.cost_of_order(order, a) + self.cost_of_order(order, b) + self.cost_of_join(a, b)
+            self.cost_of_order(order, a)
+                + self.cost_of_order(order, b)
+                + self.cost_of_join(order, a, b)
         })
     }
 
@@ -110,7 +132,7 @@ impl<'a> Search<'a> {
                 if let (Some(a_cost), Some(b_cost)) = (costs[part], costs[subset ^ part])
                     && self.allows(a, b)
                 {
-                    let cost = a_cost + b_cost + self.cost_of_join(a, b);
+                    let cost = a_cost + b_cost + self.cost_of_join(order, a, b);
                     if costs[subset].is_none_or(|least| cost < least) {
                         costs[subset] = Some(cost);
                         order.insert(a | b, a);

@@ -44,11 +44,17 @@ impl<'a> Sizes<'a> {
             return relation.estimate.rows;
         }
         let (mut joined, mut rows) = (0, 1.0);
+        // The share of each relation that lies in the key ranges of those that it has been joined to.
+        let mut reach = vec![1f64; graph.relations.len()];
         while let Some(next) = self.next_to_join(joined, set) {
-            let keys = graph.keys(joined, only(next));
-            let mut keys: Vec<_> = keys
-                .map(|key| key.map(|it| graph.slots[it].column))
-                .collect();
+            let mut keys = Vec::new();
+            for slots in graph.keys(joined, only(next)) {
+                let [earlier, added] = slots.map(|slot| &graph.slots[slot]);
+                let key = [earlier, added].map(|it| it.column.confined(reach[earlier.relation]));
+                rows *= key[1].distinct / added.column.distinct;
+                keys.push(key);
+                reach[next] = reach[next].min(added.column.share_in_range_of(&earlier.column));
+            }
             rows *= graph.relations[next].estimate.rows * KeyMatch::of(&mut keys).pairs;
             rows = rows.min(MAX_ROWS);
             joined |= only(next);

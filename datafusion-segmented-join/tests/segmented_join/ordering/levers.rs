@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::compute::concat_batches;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use tempfile::TempDir;
 
 use super::tables::ClaimedTable;
 use super::{LEVERS, joins, use_only};
-use crate::session::{execute, installed, run, try_run};
+use crate::session::{execute, installed, run};
 
 /// 60 sales of 6 items on 10 days in 3 shops, which claim to be a warehouse.
 struct Shop {
@@ -56,12 +55,8 @@ impl Shop {
             ),
         ];
         for (name, rows, claimed_rows, maxima) in tables {
-            let batches = try_run(&ctx, &format!("SELECT {rows}"))
-                .await
-                .unwrap()
-                .batches;
-            let batch = concat_batches(&batches[0].schema(), &batches).unwrap();
-            let table = ClaimedTable::write(&folder.path().join(name), &batch);
+            let sql = format!("SELECT {rows}");
+            let table = ClaimedTable::of_query(&folder.path().join(name), &sql).await;
             let table = match known {
                 Known::Nothing => Arc::new(table),
                 Known::Rows => table.claiming(claimed_rows, &[]),

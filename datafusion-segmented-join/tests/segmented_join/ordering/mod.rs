@@ -1,6 +1,8 @@
 //! The rewrites that choose the order of joins and their build sides.
 
+mod buckets;
 mod levers;
+mod property;
 mod tables;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -9,11 +11,12 @@ use datafusion_segmented_join::SegmentedHashJoinExec;
 
 use crate::session::{Plan, execute};
 
-const LEVERS: [&str; 4] = [
+const LEVERS: [&str; 5] = [
     "reorder_joins",
     "move_semi_joins",
     "choose_build_side",
     "stream_not_in",
+    "aggregate_early",
 ];
 
 async fn use_only(ctx: &SessionContext, levers: &[&str]) {

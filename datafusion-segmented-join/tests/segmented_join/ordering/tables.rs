@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
@@ -17,9 +18,9 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
-use datafusion::prelude::Expr;
+use datafusion::prelude::{Expr, SessionContext};
 
-use crate::session::Plan;
+use crate::session::{Plan, try_run};
 
 #[derive(Clone, Debug)]
 pub struct ClaimedTable {
@@ -43,6 +44,14 @@ impl ClaimedTable {
             schema: batch.schema(),
             statistics: Statistics::new_unknown(&batch.schema()),
         }
+    }
+
+    pub async fn of_query(path: &Path, sql: &str) -> Self {
+        let batches = try_run(&SessionContext::new(), sql).await.unwrap().batches;
+        Self::write(
+            path,
+            &concat_batches(&batches[0].schema(), &batches).unwrap(),
+        )
     }
 
     /// Claims `rows` rows, and values from 0 to `maxima` in the leading columns.
