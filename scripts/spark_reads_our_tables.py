@@ -6,6 +6,7 @@ Needs pyspark and Java 17 or later. Spark runs in local mode, in a temporary fol
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
 from collections import Counter
@@ -109,13 +110,12 @@ def main() -> None:
     parser.add_argument("dfjoin", type=Path, help="the dfjoin binary")
     dfjoin = parser.parse_args().dfjoin.resolve()
 
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     with tempfile.TemporaryDirectory() as folder:
         lake = Path(folder) / "lake"
         write_tables(dfjoin, lake)
         spark = (
             SparkSession.builder.master("local[1]")
-            .config("spark.driver.host", "127.0.0.1")
-            .config("spark.driver.bindAddress", "127.0.0.1")
             .config("spark.ui.enabled", "false")
             .config("spark.ui.showConsoleProgress", "false")
             .config("spark.sql.warehouse.dir", str(Path(folder) / "warehouse"))
