@@ -1,5 +1,6 @@
 //! Whole-query benchmarks and answer checks. docs/benchmarks.md describes each subcommand.
 
+mod bucket;
 mod cases;
 mod child;
 mod joins;
@@ -35,6 +36,8 @@ enum Command {
     Cases(cases::Args),
     /// Peak memory, and the cost of spilling
     Memory(memory::Args),
+    /// lineitem JOIN orders over bucketed files, beside stock and the plain join
+    Bucket(bucket::Args),
     /// What the join watchdog adds to planning, and that it flags no benchmark query
     Watchdog(watchdog::Args),
     #[command(hide = true)]
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::Tpcds(args) => block_on(tpcds::run(args)),
         Command::Cases(args) => cases::run(args),
         Command::Memory(args) => memory::run(args),
+        Command::Bucket(args) => block_on(bucket::run(args)),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Dfjoin(args) => return child::act_as_dfjoin(args),

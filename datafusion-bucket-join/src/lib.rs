@@ -1,32 +1,80 @@
 //! Bucketed tables for Apache DataFusion, and joins that leave them where they are.
+//!
+//! It reads Parquet tables that Spark, Hive, Trino or Iceberg bucketed, and writes them too. Two
+//! tables that are bucketed alike are joined a few buckets at a time, with no exchange. If only one
+//! is bucketed by the join key, it stays, and the other is routed to its buckets.
+//!
+//! ```
+//! use datafusion::physical_plan::displayable;
+//! use datafusion::prelude::SessionContext;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion::error::Result<()> {
+//! # let folder = tempfile::tempdir()?;
+//! # let lake = folder.path().display();
+//! let ctx = SessionContext::new();
+//! datafusion_bucket_join::install(&ctx);
+//! for table in ["a", "b"] {
+//!     ctx.sql(&format!(
+//!         "CREATE EXTERNAL TABLE {table} (k BIGINT) STORED AS PARQUET LOCATION '{lake}/{table}/'
+//!          OPTIONS ('bucket.columns' 'k', 'bucket.count' '8', 'bucket.hash' 'spark')"
+//!     )).await?;
+//!     ctx.sql(&format!("INSERT INTO {table} SELECT * FROM range(100)")).await?.collect().await?;
+//! }
+//!
+//! // Tables this small would get the plain join.
+//! ctx.sql("SET bucket_join.force = true").await?;
+//! let join = ctx.sql("SELECT * FROM a JOIN b USING (k)").await?;
+//! let plan = join.clone().create_physical_plan().await?;
+//! assert!(displayable(plan.as_ref()).indent(false).to_string().contains("mode=Colocated"));
+//! assert_eq!(join.count().await?, 100);
+//! # Ok(())
+//! # }
+//! ```
 
 mod config;
 pub mod hash;
+mod join;
 mod scan;
 mod spec;
 mod table;
 mod write;
 
+use std::sync::Arc;
+
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
 use datafusion_segmented_join::planning;
 
 pub use config::{BucketJoinConfig, Verify};
+pub use join::{
+    BucketAggregateExec, BucketExchangeExec, BucketJoinRule, UnusedLayout, use_bucket_joins,
+};
+#[doc(hidden)]
+pub use join::{BucketRoute, Pairing, Placement, Side, use_bucket_joins_across};
 pub use scan::{BucketScanExec, BucketScanParts};
 pub use spec::BucketSpec;
 pub use table::{BucketCatalog, BucketFile, BucketedTable, BucketedTableBuilder};
 
-/// Lets `ctx` read and write bucketed tables.
+/// Lets `ctx` read, write and join bucketed tables.
 ///
 /// All that is registered is kept, except prepared statements. Installing again does nothing.
 pub fn install(ctx: &SessionContext) {
-    if !table::is_factory_installed(&ctx.state_ref().read()) {
+    let is_installed = {
+        let state = ctx.state_ref();
+        let state = state.read();
+        let mut rules = state.physical_optimizers().iter();
+        rules.any(|rule| rule.name() == BucketJoinRule.name())
+            && table::is_factory_installed(&state)
+    };
+    if !is_installed {
         planning::rebuild_context(ctx, install_on);
     }
 }
 
-/// Adds bucketed tables and their settings to `builder`. Call it after `with_config` and
-/// `with_default_features`, which replace what is there.
+/// Adds bucketed tables, the rule and their settings to `builder`. Call it after `with_config`,
+/// `with_default_features` and `with_physical_optimizer_rules`, which replace what is there.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     planning::recognise_bucket_scans(scan::layout_of);
     let config = builder.config().get_or_insert_default();
@@ -34,5 +82,10 @@ pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     if extensions.get::<BucketJoinConfig>().is_none() {
         extensions.insert(BucketJoinConfig::default());
     }
-    table::install_factory(builder)
+    let later_rules = ["replicated_read", "segmented_join"];
+    planning::insert_rule(
+        table::install_factory(builder),
+        Arc::new(BucketJoinRule),
+        &later_rules,
+    )
 }

@@ -153,6 +153,11 @@ impl BucketSpec {
         types.all(|stored| self.hash.hashes_alike(stored, stored))
     }
 
+    /// The one with fewer buckets.
+    pub(crate) fn coarser<'a>(a: &'a Self, b: &'a Self) -> &'a Self {
+        if a.count <= b.count { a } else { b }
+    }
+
     pub(crate) fn has_hash_of(&self, other: &Self) -> bool {
         let kind = |spec: &Self| (spec.hash.as_ref() as &dyn Any).type_id();
         self.hash.name() == other.hash.name() && kind(self) == kind(other)

@@ -46,6 +46,10 @@ pub use planning::rule::{SegmentedJoinRule, use_segmented_joins};
 #[doc(hidden)]
 pub use runtime_filter::{RuntimeFilterExec, add_runtime_filters};
 #[doc(hidden)]
+pub use spill::scatter;
+#[doc(hidden)]
+pub use tasks::in_parallel;
+#[doc(hidden)]
 pub use testing::{SegmentedColumn, TestMode};
 
 /// Runs the hash joins of `ctx` on [`SegmentedHashJoinExec`] from now on.

@@ -25,7 +25,7 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_segmented_join::planning::BucketLayout;
 use object_store::path::Path;
 
-use crate::{BucketJoinConfig, BucketSpec};
+use crate::{BucketJoinConfig, BucketSpec, UnusedLayout};
 pub(crate) use verify::{Extent, Verifier};
 
 /// Scans the Parquet files of a bucketed table, and knows the bucket of each.
@@ -36,6 +36,7 @@ pub struct BucketScanExec {
     file_buckets: Arc<HashMap<Path, u32>>,
     verifier: Arc<Verifier>,
     groups: Option<Arc<[Vec<u32>]>>,
+    unused_layout: Option<UnusedLayout>,
 }
 
 /// What a [`BucketScanExec`] holds besides its stock scan.
@@ -59,6 +60,7 @@ impl BucketScanExec {
             file_buckets: Arc::new(file_buckets),
             verifier,
             groups: None,
+            unused_layout: None,
         };
         let total = scan.spec().total_buckets();
         for file in scan.files() {
@@ -147,6 +149,16 @@ impl BucketScanExec {
             bytes[self.bucket_of(file) as usize] += file.effective_size();
         }
         bytes
+    }
+
+    /// Why the join above did not use the layout. `None` if it did, or if there is no join.
+    pub fn unused_layout(&self) -> Option<&UnusedLayout> {
+        self.unused_layout.as_ref()
+    }
+
+    pub(crate) fn with_unused_layout(mut self, reason: UnusedLayout) -> Self {
+        self.unused_layout = Some(reason);
+        self
     }
 
     /// The buckets that each partition reads, if the scan is pinned.

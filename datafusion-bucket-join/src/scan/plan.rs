@@ -39,6 +39,10 @@ impl DisplayAs for BucketScanExec {
         if null.iter().any(|&bytes| bytes > 0) {
             entries.push("null_bucket=read".to_owned());
         }
+        entries.extend(
+            self.unused_layout()
+                .map(|reason| format!("layout_unused={reason}")),
+        );
         if format == DisplayFormatType::TreeRender {
             writeln!(f, "{}", entries.join("\n"))?;
         } else {

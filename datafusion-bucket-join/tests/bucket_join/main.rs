@@ -1,3 +1,5 @@
 //! Tests of the crate through its public API.
 
+mod hashes;
+mod join;
 mod table;

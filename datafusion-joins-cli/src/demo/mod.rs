@@ -2,6 +2,7 @@
 //!
 //! Each feature has a module with a `show` function, called from [`run`].
 
+mod bucket_join;
 mod segmented_join;
 mod watchdog;
 
@@ -33,6 +34,7 @@ struct Demo {
 pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
     let demo = Demo::prepare(args).await?;
     segmented_join::show(&demo).await?;
+    bucket_join::show(&demo).await?;
     watchdog::show(&demo).await?;
 
     heading("Try it yourself")?;

@@ -66,7 +66,8 @@ impl Display for Cell {
 pub struct Answer(pub Vec<Vec<Cell>>);
 
 impl Answer {
-    pub(super) fn new(batches: &[RecordBatch]) -> Result<Self> {
+    /// The rows of `batches`.
+    pub fn new(batches: &[RecordBatch]) -> Result<Self> {
         let mut rows = Vec::new();
         for batch in batches {
             let first = rows.len();
@@ -81,7 +82,7 @@ impl Answer {
     }
 
     /// How these rows differ from `expected`, in any order.
-    pub(super) fn difference_in_rows(&self, expected: &Self) -> Option<String> {
+    pub fn difference_in_rows(&self, expected: &Self) -> Option<String> {
         first_difference(&self.sorted(), &expected.sorted())
     }
 

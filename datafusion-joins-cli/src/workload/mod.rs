@@ -1,6 +1,7 @@
 //! Data, queries and answer checks for `dfjoin demo` and the benchmarks.
 
 mod answer;
+pub mod bucketed;
 mod comparison;
 mod dataset;
 pub mod tpch;

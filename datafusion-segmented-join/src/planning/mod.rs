@@ -8,5 +8,7 @@ mod session;
 
 #[doc(hidden)]
 pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
+#[doc(hidden)]
+pub use reliance::relies_on_order;
 pub use repair::replace_inputs;
 pub use session::{insert_rule, rebuild_context};

@@ -73,6 +73,16 @@ pub fn on_partitioning(node: &dyn ExecutionPlan, input: usize) -> Reliance {
     }
 }
 
+/// Whether anything relies on the order of `node`'s input number `input`, given whether anything
+/// relies on that of `node`.
+pub fn relies_on_order(node: &dyn ExecutionPlan, input: usize, above: bool) -> bool {
+    match on_order(node, input) {
+        Reliance::Never => false,
+        Reliance::PassedOn => above,
+        Reliance::Always => true,
+    }
+}
+
 /// Whether `node` relies on the order of its input number `input`.
 pub fn on_order(node: &dyn ExecutionPlan, input: usize) -> Reliance {
     if node.required_input_ordering()[input].is_some() {

@@ -27,7 +27,7 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
 
-use super::reliance::{Reliance, on_order, on_partitioning};
+use super::reliance::{Reliance, on_partitioning, relies_on_order};
 use super::repair::{can_restore, replace_inputs};
 use crate::{SegmentedHashJoinExec, SegmentedJoinConfig, add_runtime_filters};
 
@@ -95,11 +95,7 @@ impl Needs {
             }
             Reliance::Always => Partitions::Fixed,
         };
-        let order = match on_order(node, input) {
-            Reliance::Never => false,
-            Reliance::PassedOn => self.order,
-            Reliance::Always => true,
-        };
+        let order = relies_on_order(node, input, self.order);
         Self {
             partitioning,
             order,

@@ -98,9 +98,13 @@ pub struct SpillWriter {
 
 impl SpillWriter {
     pub fn new(cx: &JoinContext) -> Self {
+        Self::for_task(cx.task.clone(), cx.metrics.spill.clone())
+    }
+
+    pub fn for_task(task: Arc<TaskContext>, metrics: SpillMetrics) -> Self {
         Self {
-            task: cx.task.clone(),
-            metrics: cx.metrics.spill.clone(),
+            task,
+            metrics,
             open: None,
         }
     }

@@ -16,6 +16,7 @@ mod fan_out;
 mod file;
 mod ordered;
 mod probe;
+pub mod scatter;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 mod catalog;
 mod commits;
 mod faulty_store;
-mod lake;
+pub mod lake;
 mod pruning;
 mod reading;
 mod refusals;

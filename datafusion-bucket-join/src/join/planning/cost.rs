@@ -1,0 +1,100 @@
+//! Says when the plain join is faster.
+
+use datafusion::common::Result;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+
+use super::schedule::spread;
+use super::survey::Layout;
+use super::{Plan, Settings};
+use crate::join::UnusedLayout;
+use crate::join::layout::Side;
+
+/// One table of fewer rows stays in cache as it is, and its keys can prune the probe side.
+const MIN_BUILD_ROWS: usize = 128 << 10;
+/// The most by which the busiest partition may exceed an even share.
+const MAX_IMBALANCE: f64 = 1.2;
+
+pub fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {
+    let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
+    Ok(statistics.num_rows.get_value().copied())
+}
+
+pub struct Sizes {
+    rows: [Option<usize>; 2],
+    /// Whether DataFusion found the build side small, which it may know by bytes alone.
+    is_collected: bool,
+    partitions: usize,
+}
+
+impl Sizes {
+    pub fn of(join: &HashJoinExec) -> Result<Self> {
+        Ok(Self {
+            rows: [estimated_rows(join.left())?, estimated_rows(join.right())?],
+            is_collected: join.mode == PartitionMode::CollectLeft,
+            partitions: join.properties().partitioning.partition_count(),
+        })
+    }
+
+    pub fn rows(&self, side: Side) -> Option<usize> {
+        self.rows[side as usize]
+    }
+
+    pub fn table_rows(&self) -> usize {
+        self.rows(Side::Build).unwrap_or(usize::MAX)
+    }
+
+    /// Why the plain join would beat one that routes `routed` and has `layout`.
+    pub fn objection(
+        &self,
+        routed: Option<Side>,
+        layout: &Layout,
+        settings: &Settings,
+    ) -> Option<UnusedLayout> {
+        let is_small = self.rows(Side::Build).map_or(
+            self.is_collected && settings.target_partitions > 1,
+            |rows| rows < MIN_BUILD_ROWS,
+        );
+        if settings.config.force {
+            None
+        } else if is_small {
+            Some(UnusedLayout::SmallBuildSide)
+        } else if settings.workers > 1 {
+            // Across machines the bytes that stay count for more than idle cores.
+            is_uneven(layout, settings.workers, settings.workers, 2.0)
+                .then_some(UnusedLayout::FewOrSkewedBuckets)
+        } else if layout.spec.count() == 1
+            || is_uneven(
+                layout,
+                self.partitions,
+                settings.target_partitions,
+                MAX_IMBALANCE,
+            )
+        {
+            Some(UnusedLayout::FewOrSkewedBuckets)
+        } else {
+            routed
+                .filter(|&routed| self.is_larger(routed))
+                .map(|_| UnusedLayout::LargeRoutedSide)
+        }
+    }
+
+    fn is_larger(&self, side: Side) -> bool {
+        match self.rows(side).zip(self.rows(side.other())) {
+            Some((own, other)) => own > other,
+            None => side == Side::Probe,
+        }
+    }
+}
+
+/// Whether the busiest of `bins` gets over `tolerance` times what each of `cores` would in a plain join.
+fn is_uneven(layout: &Layout, bins: usize, cores: usize, tolerance: f64) -> bool {
+    let load = |bin: Vec<u32>| {
+        bin.iter()
+            .map(|&bucket| layout.bytes[bucket as usize] as f64)
+            .sum()
+    };
+    let loads: Vec<f64> = spread(layout, bins).into_iter().map(load).collect();
+    let even = loads.iter().sum::<f64>() / cores as f64;
+    loads.iter().any(|&load| load > tolerance * even)
+}

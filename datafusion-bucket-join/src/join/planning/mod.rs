@@ -1,0 +1,79 @@
+//! Chooses the bucket joins from the bottom up (`survey`), then builds them from the top down (`rewrite`).
+
+mod cost;
+mod order;
+mod rewrite;
+mod schedule;
+mod strategy;
+mod survey;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_segmented_join::SegmentedJoinConfig;
+
+use crate::{BucketJoinConfig, BucketScanExec};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The physical optimizer rule around [`use_bucket_joins`], named `bucket_join`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct BucketJoinRule;
+
+impl PhysicalOptimizerRule for BucketJoinRule {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        use_bucket_joins(plan, options)
+    }
+
+    fn name(&self) -> &str {
+        "bucket_join"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Turns the hash joins of a fully optimized `plan` into colocated and bucket shuffle joins where
+/// that is legal and pays, and notes on the other bucketed scans why it was not. Running it again
+/// changes nothing.
+pub fn use_bucket_joins(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    use_bucket_joins_across(plan, options, 1)
+}
+
+/// [`use_bucket_joins`] for a plan whose groups of buckets will be divided among `workers` machines.
+/// With more than one, a large build side is never shared, and routing a large side still pays.
+#[doc(hidden)]
+pub fn use_bucket_joins_across(
+    plan: Plan,
+    options: &ConfigOptions,
+    workers: usize,
+) -> Result<Plan> {
+    if !plan.exists(|node| Ok(node.is::<BucketScanExec>()))? {
+        return Ok(plan);
+    }
+    let segmented = options.extensions.get::<SegmentedJoinConfig>();
+    let settings = Settings {
+        config: BucketJoinConfig::of(options),
+        target_partitions: options.execution.target_partitions.max(1),
+        workers: workers.max(1),
+        shares_large_tables: workers <= 1 && segmented.is_some_and(|config| config.enabled),
+    };
+    rewrite::rewrite(&survey::survey(&plan, &settings)?, &settings)
+}
+
+struct Settings {
+    config: BucketJoinConfig,
+    target_partitions: usize,
+    workers: usize,
+    /// Whether a plain join builds one table for all partitions, however large.
+    shares_large_tables: bool,
+}
