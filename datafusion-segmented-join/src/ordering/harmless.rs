@@ -71,6 +71,6 @@ pub fn is_widening(cast: &CastExpr, schema: &Schema) -> bool {
     };
     match (digits(&from), digits(to)) {
         (Some(had), Some(has)) if to.is_decimal() => has.0 >= had.0 && has.1 >= had.1,
-        _ => cast.is_bigger_cast(&from),
+        _ => cast.is_bigger_cast(&from) || from.is_integer() && *to == DataType::Float64,
     }
 }

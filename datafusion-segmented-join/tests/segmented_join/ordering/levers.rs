@@ -210,3 +210,29 @@ async fn a_list_that_may_differ_between_two_reads_is_read_once() {
         shop.assert_unchanged(&LEVERS, &sql, "57").await;
     }
 }
+
+#[tokio::test]
+async fn an_aggregate_starts_beneath_the_join_that_names_its_groups() {
+    let shop = Shop::open(Known::Ranges).await;
+    let by_region = |sum| {
+        format!(
+            "SELECT concat('r', h_region) r, count(*), sum({sum}), avg(s_amount) \
+             FROM sales JOIN shops ON s_shop = h_region GROUP BY 1 ORDER BY r"
+        )
+    };
+    for (levers, sum, least, totals) in [
+        (&[][..], "s_amount * 2", 40, [1140, 1180]),
+        (&["aggregate_early"], "s_amount * 2", 2, [1140, 1180]),
+        // It would divide by zero on the sales of shop 2, which the join drops.
+        (&["aggregate_early"], "2 / (2 - s_shop)", 40, [20, 40]),
+        (&["aggregate_early"], "s_amount + h_shop", 40, [570, 610]),
+    ] {
+        use_only(&shop.ctx, levers).await;
+        let outcome = run(&shop.ctx, &by_region(sum)).await;
+        let [a, b] = totals;
+        let rows = [format!("r0,20,{a},28.5"), format!("r1,20,{b},29.5")];
+        assert_eq!(outcome.rows(), rows);
+        let joined = outcome.metric("output_rows");
+        assert!((least..=2 * least).contains(&joined), "{}", outcome.text());
+    }
+}
