@@ -5,6 +5,7 @@ mod cases;
 mod child;
 mod joins;
 mod memory;
+mod replicated;
 mod serve;
 mod sql_files;
 mod suite;
@@ -40,6 +41,8 @@ enum Command {
     Bucket(bucket::Args),
     /// What the join watchdog adds to planning, and that it flags no benchmark query
     Watchdog(watchdog::Args),
+    /// Replicated reads and the dimension cache beside stock, on an S3 server
+    Replicated(replicated::Args),
     #[command(hide = true)]
     Serve(serve::Args),
     #[command(hide = true)]
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Memory(args) => memory::run(args),
         Command::Bucket(args) => block_on(bucket::run(args)),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
+        Command::Replicated(args) => block_on(replicated::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Dfjoin(args) => return child::act_as_dfjoin(args),
     };

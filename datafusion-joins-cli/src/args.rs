@@ -9,6 +9,7 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 
+use crate::cache::CacheArgs;
 use crate::cluster::ClusterArgs;
 use crate::cluster::worker::WorkerArgs;
 use crate::demo::DemoArgs;
@@ -121,4 +122,7 @@ pub(crate) struct ResourceArgs {
     /// Disk space that spill files may use [default: 100g]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub disk_limit: Option<usize>,
+
+    #[command(flatten)]
+    pub cache: CacheArgs,
 }

@@ -5,6 +5,7 @@
 //! output carries results alone, and an S3 endpoint is never swapped for Amazon's.
 
 mod args;
+mod cache;
 mod cluster;
 mod demo;
 mod error;

@@ -20,6 +20,7 @@ use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistr
 use datafusion_cli::pool_type::PoolType;
 
 use crate::args::{EngineArgs, ResourceArgs};
+use crate::cache;
 use crate::cluster::Cluster;
 use crate::stores::Stores;
 use crate::watchdog;
@@ -50,6 +51,7 @@ impl Session {
         register_table_functions(&ctx);
         let mut stores = Stores::new(&ctx);
         if !args.stock {
+            args.resources.cache.open().install(&ctx);
             datafusion_joins::install(&ctx);
             watchdog::show_findings(&ctx);
         }
@@ -84,7 +86,11 @@ impl Session {
                 plan,
                 LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_)
             );
+        let is_setting = matches!(plan, LogicalPlan::Statement(_));
         let rows = self.execute(plan).await?;
+        if is_setting {
+            cache::guard_memory_pool(&self.ctx);
+        }
         Ok(Planned { rows, show_in_full })
     }
 

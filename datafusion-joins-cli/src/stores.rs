@@ -18,6 +18,7 @@ use datafusion_cli::object_storage::{
     AwsOptions, GcpOptions, get_cos_object_store_builder, get_gcs_object_store_builder,
     get_oss_object_store_builder, get_s3_object_store_builder, is_stdin_location,
 };
+use datafusion_joins::replicated_read::register_store;
 use datafusion_joins_cluster::{Coordinator, StoreAccess};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::http::HttpBuilder;
@@ -27,12 +28,16 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
+use crate::cache::{gcs_identity, s3_identity};
+
 type Options = HashMap<String, String>;
 
 pub(crate) struct Stores {
     ctx: SessionContext,
     /// The options with which each S3-compatible bucket was last opened.
     buckets: Mutex<HashMap<String, AwsOptions>>,
+    /// The `aws.*` and `gcp.*` options of the statement that last opened each store.
+    opened_with: Mutex<HashMap<String, Options>>,
     /// The format in which standard input was read as a table.
     stdin_format: OnceCell<String>,
     stdin_holds_sql: bool,
@@ -46,6 +51,7 @@ impl Stores {
         Self {
             ctx: ctx.clone(),
             buckets: Mutex::default(),
+            opened_with: Mutex::default(),
             stdin_format: OnceCell::new(),
             stdin_holds_sql: false,
             coordinator: None,
@@ -81,9 +87,19 @@ impl Stores {
         Ok(())
     }
 
-    /// Every store that `dfjoin` opens is registered here.
-    fn register(&self, url: &Url, store: Arc<dyn ObjectStore>) {
-        self.ctx.register_object_store(url, store);
+    /// Every store that `dfjoin` opens is registered here. The dimension cache shares and persists
+    /// only what comes from a store with an `identity`.
+    fn register(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+        identity: Option<String>,
+    ) -> Result<()> {
+        match identity {
+            Some(identity) => register_store(&self.ctx.runtime_env(), url, store, &identity)?,
+            None => drop(self.ctx.register_object_store(url, store)),
+        }
+        Ok(())
     }
 
     /// Opens the store for `FROM 's3://bucket/file.parquet'`.
@@ -116,13 +132,17 @@ impl Stores {
     async fn open(&self, location: &str, options: &Options) -> Result<()> {
         let location = ListingTableUrl::parse(location)?;
         let url: &Url = location.as_ref();
-        let names_store_options = options
-            .keys()
-            .any(|key| key.starts_with("aws.") || key.starts_with("gcp."));
+        let mut store_options = options.clone();
+        store_options.retain(|key, _| key.starts_with("aws.") || key.starts_with("gcp."));
+        let store_url = location.object_store().to_string();
+        // A new store would have to prove its access, and read its footers, all over again.
+        let is_unchanged = store_options.is_empty()
+            || self.opened_with.lock().await.get(&store_url) == Some(&store_options);
         let is_open = self.ctx.runtime_env().object_store(&location).is_ok();
-        if is_open && !names_store_options {
+        if is_open && is_unchanged {
             return Ok(());
         }
+        let identity;
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" | "oss" | "cos" => {
                 let options = self.bucket_options(&location, options).await?;
@@ -131,17 +151,23 @@ impl Stores {
                     "cos" => get_cos_object_store_builder(url, &options)?,
                     _ => get_s3_object_store_builder(url, &self_contained(options), false).await?,
                 };
+                identity = s3_identity(&builder);
                 Arc::new(builder.build()?)
             }
             "gs" | "gcs" => {
-                Arc::new(get_gcs_object_store_builder(url, &select(options)?)?.build()?)
+                let builder = get_gcs_object_store_builder(url, &select(options)?)?;
+                identity = gcs_identity(&builder);
+                Arc::new(builder.build()?)
             }
-            "http" | "https" => Arc::new(
-                HttpBuilder::new()
-                    .with_url(url.origin().ascii_serialization())
-                    .with_client_options(ClientOptions::new().with_allow_http(true))
-                    .build()?,
-            ),
+            "http" | "https" => {
+                identity = Some(url.origin().ascii_serialization());
+                Arc::new(
+                    HttpBuilder::new()
+                        .with_url(url.origin().ascii_serialization())
+                        .with_client_options(ClientOptions::new().with_allow_http(true))
+                        .build()?,
+                )
+            }
             _ if is_open => return Ok(()),
             scheme => {
                 return config_err!(
@@ -149,7 +175,11 @@ impl Stores {
                 );
             }
         };
-        self.register(url, store);
+        self.register(url, store, identity)?;
+        self.opened_with
+            .lock()
+            .await
+            .insert(store_url, store_options);
         self.share(&location, options).await
     }
 
@@ -195,6 +225,7 @@ impl Stores {
         }
         log::warn!("asking Amazon S3 for the region of {bucket}; set 'aws.region' to skip this");
         let builder = get_s3_object_store_builder(location.as_ref(), &options, true).await;
+        let identity = builder.as_ref().ok().and_then(s3_identity);
         let region = builder
             .as_ref()
             .ok()
@@ -202,7 +233,12 @@ impl Stores {
         let Ok(Ok(store)) = builder.map(AmazonS3Builder::build) else {
             return false;
         };
-        self.register(location.as_ref(), Arc::new(store));
+        if self
+            .register(location.as_ref(), Arc::new(store), identity)
+            .is_err()
+        {
+            return false;
+        }
         self.buckets
             .lock()
             .await
@@ -224,7 +260,7 @@ impl Stores {
             tokio::io::stdin().read_to_end(&mut bytes).await?;
             let store = InMemory::new();
             store.put(&name.as_str().into(), bytes.into()).await?;
-            self.register(location.as_ref(), Arc::new(store));
+            self.register(location.as_ref(), Arc::new(store), None)?;
             Ok::<_, DataFusionError>(format.to_string())
         };
         let first_format = self.stdin_format.get_or_try_init(buffer).await?;

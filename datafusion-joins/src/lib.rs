@@ -21,6 +21,7 @@ use datafusion::prelude::SessionContext;
 
 pub use datafusion_bucket_join as bucket_join;
 pub use datafusion_join_watchdog as join_watchdog;
+pub use datafusion_replicated_read as replicated_read;
 pub use datafusion_segmented_join as segmented_join;
 
 /// Installs every feature on an existing context.
@@ -29,6 +30,7 @@ pub use datafusion_segmented_join as segmented_join;
 pub fn install(ctx: &SessionContext) {
     segmented_join::install(ctx);
     bucket_join::install(ctx);
+    replicated_read::install(ctx);
     join_watchdog::install(ctx);
 }
 
@@ -45,6 +47,7 @@ pub fn install(ctx: &SessionContext) {
 /// let ctx = SessionContext::from(datafusion_joins::install_on(builder).build());
 /// ```
 pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
+    let builder = replicated_read::install_on(builder);
     let builder = join_watchdog::install_on(builder);
     let builder = bucket_join::install_on(builder);
     segmented_join::install_on(builder)

@@ -5,7 +5,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion::prelude::SessionConfig;
@@ -38,6 +39,9 @@ pub struct TableRequest<'a> {
 pub trait TableCache: Send + Sync {
     /// The place of this table in the cache, or `None` if it cannot be cached.
     fn slot(&self, request: TableRequest<'_>) -> Option<Box<dyn TableSlot>>;
+
+    /// Whether a join on `input` builds as soon as it is executed, not when it is first polled.
+    fn builds_early(&self, input: &Arc<dyn ExecutionPlan>) -> bool;
 }
 
 /// One table's place in a [`TableCache`].
@@ -54,6 +58,24 @@ struct Installed(Arc<dyn TableCache>);
 /// Makes the joins of sessions with this configuration use `cache`.
 pub fn set_table_cache(config: &mut SessionConfig, cache: Arc<dyn TableCache>) {
     config.set_extension(Arc::new(Installed(cache)));
+}
+
+/// The joins of a star are polled one after another, so only an early start overlaps their builds.
+pub(crate) fn start_early_if_asked(
+    task: &TaskContext,
+    input: &Arc<dyn ExecutionPlan>,
+    build: BoxFuture<'static, Result<Build>>,
+) -> BoxFuture<'static, Result<Build>> {
+    let cache = task.session_config().get_extension::<Installed>();
+    let is_asked = cache.is_some_and(|cache| cache.0.builds_early(input));
+    if !is_asked || tokio::runtime::Handle::try_current().is_err() {
+        return build;
+    }
+    let started = SpawnedTask::spawn(build);
+    Box::pin(async move {
+        let joined = started.join_unwind().await;
+        joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    })
 }
 
 pub(crate) struct Slot(Box<dyn TableSlot>);

@@ -3,6 +3,7 @@
 //! Each feature has a module with a `show` function, called from [`run`].
 
 mod bucket_join;
+mod replicated_read;
 mod segmented_join;
 mod watchdog;
 
@@ -35,6 +36,7 @@ pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
     let demo = Demo::prepare(args).await?;
     segmented_join::show(&demo).await?;
     bucket_join::show(&demo).await?;
+    replicated_read::show(&demo).await?;
     watchdog::show(&demo).await?;
 
     heading("Try it yourself")?;

@@ -1,5 +1,6 @@
 //! Tests that run the `dfjoin` binary.
 
+mod cache;
 mod cases;
 mod cluster_faults;
 mod cluster_flags;

@@ -17,7 +17,7 @@ use super::inputs::Inputs;
 use super::pooled::Pool;
 use super::{SegmentedHashJoinExec, Strategy};
 use crate::join::{Batches, Build, Collector, Destination, Output, join};
-use crate::table_cache::Slot;
+use crate::table_cache::{Slot, start_early_if_asked};
 use crate::tasks::in_parallel;
 
 /// What is left for one partition to do after a step that all partitions share.
@@ -153,30 +153,38 @@ fn build_one_table(
         .map(|part| inputs.build(&inputs.contexts[part % partitions], part, filter.clone()))
         .collect::<Result<Vec<_>>>()?;
     let probes = inputs.all_probes()?;
-    let step = async move {
-        let cx = &inputs.contexts[0];
-        let may_pool = partitions > 1 && !in_place;
-        let budget = inputs.budget(1);
-        let collector = Collector::new(cx.clone(), budget.clone())
-            .with_tasks(
-                partitions
-                    .max(builds.len())
-                    .min(inputs.task().session_config().target_partitions()),
-            )
-            .shared_by(if may_pool { 1 } else { partitions });
-        let build = match Slot::find(cx, &inputs.left) {
-            None => collector.collect(builds).await?,
-            Some(slot) => match slot.get(&budget).await? {
-                None => slot.put(collector.collect(builds).await?),
-                Some(cached) => {
-                    for segment in &cached.resident.table.segments {
-                        filter.iter().try_for_each(|f| f.observe(&segment.batch))?;
+    let may_pool = partitions > 1 && !in_place;
+    let build = {
+        let inputs = inputs.clone();
+        async move {
+            let cx = &inputs.contexts[0];
+            let budget = inputs.budget(1);
+            let collector = Collector::new(cx.clone(), budget.clone())
+                .with_tasks(
+                    partitions
+                        .max(builds.len())
+                        .min(inputs.task().session_config().target_partitions()),
+                )
+                .shared_by(if may_pool { 1 } else { partitions });
+            let build = match Slot::find(cx, &inputs.left) {
+                None => collector.collect(builds).await?,
+                Some(slot) => match slot.get(&budget).await? {
+                    None => slot.put(collector.collect(builds).await?),
+                    Some(cached) => {
+                        for segment in &cached.resident.table.segments {
+                            filter.iter().try_for_each(|f| f.observe(&segment.batch))?;
+                        }
+                        cached
                     }
-                    cached
-                }
-            },
-        };
-        inputs.publish(filter, std::slice::from_ref(&build))?;
+                },
+            };
+            inputs.publish(filter, std::slice::from_ref(&build))?;
+            Ok(build)
+        }
+    };
+    let build = start_early_if_asked(inputs.task(), &inputs.left, build.boxed());
+    let step = async move {
+        let (cx, build) = (&inputs.contexts[0], build.await?);
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {
             let probes = inputs.contexts.iter().cloned().zip(probes).collect();
             let pool = Arc::new(Pool::start(build, probes, inputs.hurry_after));

@@ -5,6 +5,7 @@ mod reliance;
 mod repair;
 pub(crate) mod rule;
 mod session;
+mod share;
 
 #[doc(hidden)]
 pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
@@ -12,3 +13,5 @@ pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
 pub use reliance::relies_on_order;
 pub use repair::replace_inputs;
 pub use session::{insert_rule, rebuild_context};
+#[doc(hidden)]
+pub use share::replace_build_sides;

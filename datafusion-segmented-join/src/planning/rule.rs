@@ -71,13 +71,13 @@ pub fn use_segmented_joins(
 
 /// What the ancestors need of a node's output.
 #[derive(Clone, Copy)]
-struct Needs {
-    partitioning: Partitions,
-    order: bool,
+pub(super) struct Needs {
+    pub partitioning: Partitions,
+    pub order: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Partitions {
+pub(super) enum Partitions {
     Any,
     /// A hash partitioning, which an exchange can restore.
     Restorable,
@@ -86,7 +86,7 @@ enum Partitions {
 }
 
 impl Needs {
-    fn of_input(self, node: &dyn ExecutionPlan, input: usize) -> Self {
+    pub fn of_input(self, node: &dyn ExecutionPlan, input: usize) -> Self {
         let partitioning = match on_partitioning(node, input) {
             Reliance::Never => Partitions::Any,
             Reliance::PassedOn => self.partitioning,
@@ -104,7 +104,7 @@ impl Needs {
 
     /// Whether `node` has an order for anything to rely on. A single partition may have one without
     /// declaring it, once a projection has dropped the sort column.
-    fn order_of(self, node: &Plan) -> bool {
+    pub fn order_of(self, node: &Plan) -> bool {
         let constants = node.equivalence_properties().constants();
         self.order
             && (node.output_ordering().is_some()
@@ -176,14 +176,18 @@ fn shared_inputs(plan: &Plan, join: &HashJoinExec, needs: Needs) -> Result<Optio
     if !is_worth_it || partitions == 1 {
         return Ok(None);
     }
-    let mut probe = without_exchange(right)?;
-    if probe.output_partitioning().partition_count() < partitions {
-        probe = Arc::new(RepartitionExec::try_new(
-            probe,
-            Partitioning::RoundRobinBatch(partitions),
-        )?);
-    }
+    let probe = unshuffled(right, partitions)?;
     Ok(Some(vec![without_exchange(left)?, probe]))
+}
+
+/// `probe` without its hash exchange, in at least as many partitions as `partitions`.
+pub(super) fn unshuffled(probe: &Plan, partitions: usize) -> Result<Plan> {
+    let probe = without_exchange(probe)?;
+    if probe.output_partitioning().partition_count() >= partitions {
+        return Ok(probe);
+    }
+    let spread = RepartitionExec::try_new(probe, Partitioning::RoundRobinBatch(partitions))?;
+    Ok(Arc::new(spread))
 }
 
 fn as_hash_exchange(input: &Plan) -> Option<&RepartitionExec> {
@@ -225,7 +229,7 @@ fn costs_exchange(mut input: &Plan) -> bool {
 }
 
 /// Whether the join is estimated to emit less than half the rows that its exchanges move.
-fn is_selective(join: &Plan) -> Result<bool> {
+pub(super) fn is_selective(join: &Plan) -> Result<bool> {
     let context = StatisticsContext::new();
     let rows = |plan: &Plan| -> Result<Option<usize>> {
         Ok(context

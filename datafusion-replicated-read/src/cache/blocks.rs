@@ -1,0 +1,86 @@
+//! The byte layer: blocks of objects, in memory and on disk.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, WeakShared};
+use parking_lot::Mutex;
+
+use super::disk::Disk;
+use super::tier::Tier;
+use super::{CacheEntry, CacheLayer};
+use crate::storage::Object;
+
+/// The key, the index and the policy's record, which matter for tiny files.
+const OVERHEAD_PER_BLOCK: usize = 512;
+
+pub type BlockKey = (Arc<Object>, u64);
+
+/// Yields some blocks of one object, by index.
+pub type Load = BoxFuture<'static, Result<Arc<HashMap<u64, Bytes>>, Arc<object_store::Error>>>;
+
+pub struct Blocks {
+    memory: Tier<BlockKey, Bytes>,
+    disk: Option<Disk>,
+    /// Loads under way, which other readers of a block join. One that nobody awaits is cancelled.
+    pub loading: Mutex<HashMap<BlockKey, WeakShared<Load>>>,
+}
+
+impl Blocks {
+    pub fn new(memory: usize, disk: Option<Disk>) -> Self {
+        Self {
+            memory: Tier::new(memory, |_, _| {}),
+            disk,
+            loading: Mutex::default(),
+        }
+    }
+
+    /// The disk, if there is one and `object` may be kept there.
+    pub fn disk_for(&self, object: &Object) -> Option<&Disk> {
+        self.disk.as_ref().filter(|_| object.store.is_identified())
+    }
+
+    pub fn in_memory(&self, object: &Arc<Object>, index: u64) -> Option<Bytes> {
+        let item = self.memory.peek(&(object.clone(), index))?;
+        Some(item.value.clone())
+    }
+
+    pub fn holds(&self, object: &Arc<Object>, index: u64) -> bool {
+        self.in_memory(object, index).is_some()
+            || self
+                .disk_for(object)
+                .is_some_and(|disk| disk.holds(object, index))
+    }
+
+    pub fn keep_in_memory(&self, object: &Arc<Object>, index: u64, block: Bytes) {
+        let bytes = block.len() + OVERHEAD_PER_BLOCK;
+        self.memory.insert((object.clone(), index), block, bytes);
+    }
+
+    /// Counts a use in both tiers: what is hot in memory must outlast a scan on disk too.
+    pub fn touch(&self, object: &Arc<Object>, index: u64) {
+        self.memory.touch(&(object.clone(), index));
+        if let Some(disk) = self.disk_for(object) {
+            disk.touch(object, index);
+        }
+    }
+
+    pub fn entries(&self) -> Vec<CacheEntry> {
+        let mut by_object = HashMap::new();
+        for ((object, _), item) in self.memory.items() {
+            let new_entry = || CacheEntry::of(CacheLayer::Memory, &object);
+            by_object
+                .entry(object.clone())
+                .or_insert_with(new_entry)
+                .add(&item);
+        }
+        let on_disk = self.disk.iter().flat_map(Disk::entries);
+        by_object.into_values().chain(on_disk).collect()
+    }
+
+    pub fn clear(&self) {
+        self.memory.clear();
+        self.disk.iter().for_each(Disk::clear);
+    }
+}

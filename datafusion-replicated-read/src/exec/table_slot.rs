@@ -1,0 +1,171 @@
+//! Connects the join to the layer of built tables.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::physical_plan::{CsvSource, ParquetSource};
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion_segmented_join::table_cache::{
+    BuiltTable, Lease, TableCache, TableRequest, TableSlot,
+};
+use futures::future::{BoxFuture, try_join_all};
+
+use super::subplan::irreproducible_part;
+use super::{ReplicatedReadExec, Subplan};
+use crate::ReplicatedReadConfig;
+use crate::cache::TableKey;
+use crate::storage::Client;
+
+pub struct ReplicatedTables;
+
+impl TableCache for ReplicatedTables {
+    fn slot(&self, request: TableRequest<'_>) -> Option<Box<dyn TableSlot>> {
+        let read = request.input.downcast_ref::<ReplicatedReadExec>()?;
+        let is_cacheable = ReplicatedReadConfig::of(request.task.session_config().options()).cache
+            && read.caches_table
+            && request
+                .computed_keys
+                .iter()
+                .all(|key| irreproducible_part(key).is_none());
+        if !is_cacheable {
+            return None;
+        }
+        // A store that is missing is reported by the scan.
+        let client = read.client(request.task).ok()?;
+        let files = read.files.iter().map(|file| file.object(&client.backend));
+        let mut expressions = read.subplan.expressions();
+        let boundary = expressions.len();
+        expressions.extend(request.computed_keys);
+        let mut rest = format!("{} {boundary} {}", describe(&read.subplan)?, request.layout);
+        if let Some(order) = read.properties.output_ordering() {
+            write!(rest, " sorted by {order}").ok()?;
+        }
+        // Equality of expressions overlooks little, but their text costs nothing.
+        expressions
+            .iter()
+            .try_for_each(|it| write!(rest, " {it}"))
+            .ok()?;
+        let key = Arc::new(TableKey {
+            files: files.collect(),
+            expressions,
+            rest,
+        });
+        let pool = request.task.memory_pool().clone();
+        Some(Box::new(Slot { key, client, pool }))
+    }
+
+    fn builds_early(&self, input: &Arc<dyn ExecutionPlan>) -> bool {
+        input.is::<ReplicatedReadExec>()
+    }
+}
+
+/// All that decides the rows of `subplan`, besides its files and expressions. `None` if the
+/// application's own code has a say.
+fn describe(subplan: &Subplan) -> Option<String> {
+    let (scan, source) = (&subplan.scan, &subplan.scan.file_source);
+    if scan.expr_adapter_factory.is_some() {
+        return None;
+    }
+    let mut text = format!(
+        "{} {:?} {:?} {}",
+        source.file_type(),
+        scan.file_compression_type,
+        source.table_schema(),
+        source.filter().is_some(),
+    );
+    if let Some(parquet) = source.downcast_ref::<ParquetSource>() {
+        let options = parquet.table_parquet_options();
+        if options.crypto != Default::default() {
+            return None;
+        }
+        write!(text, "{:?}", options.global).ok()?;
+    } else if let Some(csv) = source.downcast_ref::<CsvSource>() {
+        let marks = (
+            csv.delimiter(),
+            csv.quote(),
+            csv.escape(),
+            csv.comment(),
+            csv.terminator(),
+        );
+        write!(
+            text,
+            "{marks:?} {} {}",
+            csv.has_header(),
+            csv.truncate_rows()
+        )
+        .ok()?;
+    }
+    write!(text, "{:?}", scan.projected_schema().ok()?.fields()).ok()?;
+    for step in &subplan.steps {
+        let kept = step
+            .downcast_ref::<FilterExec>()
+            .map(FilterExec::projection);
+        write!(text, "{kept:?} {}", step.schema().fields().len()).ok()?;
+    }
+    write!(text, "{:?}", portions(subplan)).ok()?;
+    Some(text)
+}
+
+/// What is read of each file, and as which partition. How the scan divides the work is left out.
+fn portions(subplan: &Subplan) -> BTreeMap<String, Vec<(i64, i64)>> {
+    let mut portions: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for file in subplan.files() {
+        let (meta, values) = (&file.object_meta, &file.partition_values);
+        let name = format!("{} {values:?} {:?}", meta.location, file.arrow_schema);
+        let range = file.range.as_ref().map(|range| (range.start, range.end));
+        portions
+            .entry(name)
+            .or_default()
+            .push(range.unwrap_or((0, meta.size as i64)));
+    }
+    for ranges in portions.values_mut() {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, joined| {
+            let adjoins = joined.1 == next.0;
+            if adjoins {
+                joined.1 = next.1;
+            }
+            adjoins
+        });
+    }
+    portions
+}
+
+struct Slot {
+    key: Arc<TableKey>,
+    client: Client,
+    pool: Arc<dyn MemoryPool>,
+}
+
+impl TableSlot for Slot {
+    fn get(&self, room: usize) -> BoxFuture<'_, Result<Option<(BuiltTable, Lease)>>> {
+        Box::pin(async move {
+            let Client { cache, metrics, .. } = &self.client;
+            let Some((table, lease, bytes)) = cache.tables().get(&self.key, &self.pool, room)
+            else {
+                metrics.table_misses.add(1);
+                return Ok(None);
+            };
+            let files = &self.key.files;
+            try_join_all(files.iter().map(|file| self.client.check_access(file))).await?;
+            // The bytes beneath a hot table are hot, though nothing reads them.
+            for file in files {
+                file.blocks()
+                    .for_each(|index| cache.blocks().touch(file, index));
+            }
+            metrics.table.record(bytes);
+            Ok(Some((table, lease)))
+        })
+    }
+
+    fn put(self: Box<Self>, table: BuiltTable, bytes: usize) -> Lease {
+        self.client
+            .cache
+            .tables()
+            .put(self.key, table, bytes, &self.pool)
+    }
+}

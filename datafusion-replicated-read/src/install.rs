@@ -1,0 +1,97 @@
+//! Puts the settings, the rule, the cache and its wrappers into a session.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::prelude::SessionContext;
+use datafusion_segmented_join::planning::{insert_rule, rebuild_context};
+use datafusion_segmented_join::table_cache::set_table_cache;
+
+use crate::cache::shedding;
+use crate::exec::ReplicatedTables;
+use crate::planning::{ClockWatch, VersionCheckingPlanner};
+use crate::storage::VersionedRegistry;
+use crate::{DimensionCache, ReplicatedReadConfig, ReplicatedReadRule, functions};
+
+/// Replicates the small tables of `ctx`'s joins from now on, through [`DimensionCache::global`]
+/// unless it has a cache.
+///
+/// All that is registered is kept, except prepared statements and DataFusion's cache of listings.
+pub fn install(ctx: &SessionContext) {
+    let cache = DimensionCache::of(ctx.state_ref().read().config());
+    cache.unwrap_or_else(DimensionCache::global).install(ctx);
+}
+
+/// [`install`] for a session that is being built. Call it after `with_config`, `with_runtime_env`,
+/// `with_query_planner` and the `with_*_rules` methods, which replace what the builder holds.
+pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let cache = builder.config().as_ref().and_then(DimensionCache::of);
+    cache
+        .unwrap_or_else(DimensionCache::global)
+        .install_on(builder)
+}
+
+impl DimensionCache {
+    /// [`install`] with this cache, in place of any other.
+    pub fn install(&self, ctx: &SessionContext) {
+        let is_complete = {
+            let state = ctx.state_ref();
+            let state = state.read();
+            let mut rules = state.physical_optimizers().iter();
+            rules.any(|rule| rule.name() == ReplicatedReadRule.name())
+                && Self::of(state.config()).is_some_and(|cache| cache.is(self))
+                && shedding(&state.runtime_env().memory_pool, self).is_none()
+        };
+        if !is_complete {
+            rebuild_context(ctx, |builder| self.install_on(builder));
+        }
+    }
+
+    /// [`install_on`] with this cache, in place of any other.
+    pub fn install_on(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
+        let config = builder.config().get_or_insert_default();
+        let has_cache = Self::of(config).is_some_and(|cache| cache.is(self));
+        config.set_extension(Arc::new(self.clone()));
+        set_table_cache(config, Arc::new(ReplicatedTables));
+        let settings = ReplicatedReadConfig::of(config.options());
+        config.options_mut().extensions.insert(settings);
+
+        let rules = &builder.physical_optimizers().get_or_insert_default().rules;
+        let has_rule = rules
+            .iter()
+            .any(|rule| rule.name() == ReplicatedReadRule.name());
+        let runtime = builder.runtime_env().get_or_insert_default();
+        *runtime = Arc::new(self.wrap_runtime(runtime, has_rule && has_cache));
+        functions::register(builder.table_functions().get_or_insert_default());
+        if !has_rule {
+            let clock = Arc::new(ClockWatch::default());
+            builder
+                .optimizer()
+                .get_or_insert_default()
+                .rules
+                .insert(0, clock.clone());
+            let inner = builder.query_planner().take();
+            *builder.query_planner() = Some(Arc::new(VersionCheckingPlanner { inner, clock }));
+        }
+        insert_rule(builder, Arc::new(ReplicatedReadRule), &["segmented_join"])
+    }
+
+    fn wrap_runtime(&self, runtime: &RuntimeEnv, has_registry: bool) -> RuntimeEnv {
+        let without_listings =
+            RuntimeEnvBuilder::from_runtime_env(runtime).with_object_list_cache_limit(0);
+        // Only making a disk manager can fail, and this one is made.
+        let mut runtime = without_listings.build().unwrap_or_else(|_| runtime.clone());
+        if let Some(pool) = shedding(&runtime.memory_pool, self) {
+            runtime.memory_pool = pool;
+        }
+        if !has_registry {
+            runtime.object_store_registry = Arc::new(VersionedRegistry {
+                inner: runtime.object_store_registry,
+                cache: self.clone(),
+            });
+        }
+        runtime
+    }
+}

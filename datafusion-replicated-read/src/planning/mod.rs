@@ -1,0 +1,14 @@
+//! Choosing replicated reads, and checking versions while a query is planned.
+
+mod clock;
+mod planner;
+mod probed;
+mod query;
+mod rule;
+mod verdict;
+
+pub(crate) use clock::ClockWatch;
+pub(crate) use planner::VersionCheckingPlanner;
+pub(crate) use query::Query;
+pub use rule::{ReplicatedReadRule, use_replicated_reads};
+pub use verdict::{JoinVerdict, NotReplicated, replication_verdicts};

@@ -1,0 +1,149 @@
+//! What the planner, the registry and the rule share while one query is planned.
+//!
+//! DataFusion hands a registry only a URL and a rule only the options, so this is task-local.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::ExecutionPlan;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::clock::ClockUse;
+use super::verdict::{hash_join, replica};
+use crate::storage::{Backend, Client, VersionedStore, prefix_of};
+use crate::{DimensionCache, ReplicatedReadConfig, replication_verdicts};
+
+tokio::task_local! {
+    static CURRENT: Arc<Query>;
+}
+
+pub struct Query {
+    pub config: ReplicatedReadConfig,
+    pub clock: ClockUse,
+    /// The locations that planning will list whole.
+    pub tables: Vec<ListingTableUrl>,
+    cache: DimensionCache,
+    /// By the store's prefix and instance.
+    views: Mutex<HashMap<(String, u64), VersionedStore>>,
+    /// A line for each join, if the query is an `EXPLAIN`.
+    notes: Option<Mutex<Vec<String>>>,
+}
+
+impl Query {
+    pub fn new(
+        config: ReplicatedReadConfig,
+        clock: ClockUse,
+        tables: Vec<ListingTableUrl>,
+        cache: DimensionCache,
+        is_explain: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            config,
+            clock,
+            tables,
+            cache,
+            views: Mutex::default(),
+            notes: is_explain.then(Mutex::default),
+        })
+    }
+
+    pub fn current() -> Option<Arc<Self>> {
+        CURRENT.try_with(Arc::clone).ok()
+    }
+
+    pub async fn plan<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> T {
+        CURRENT.scope(self.clone(), work).await
+    }
+
+    /// This query's view of `store`, if its versions are checked.
+    pub fn view(&self, url: &Url, store: &Arc<dyn ObjectStore>) -> Option<VersionedStore> {
+        let prefix = prefix_of(url);
+        if !self.config.covers(url, &prefix) {
+            return None;
+        }
+        let backend = Backend::of(url, store);
+        let mut views = self.views.lock();
+        let view = views
+            .entry((prefix, backend.instance()))
+            .or_insert_with(|| {
+                let client = Client::new(backend, self.cache.clone());
+                let here = self
+                    .tables
+                    .iter()
+                    .filter(|it| prefix_of(it.get_url()) == prefix_of(url));
+                let paths: Vec<_> = here.map(|table| table.prefix().clone()).collect();
+                VersionedStore::for_planning(client, self.config.cache, &paths)
+            });
+        Some(view.clone())
+    }
+
+    /// Whether the query has touched any store whose tables may be replicated.
+    pub fn checks_versions(&self) -> bool {
+        !self.views.lock().is_empty()
+    }
+
+    /// Lets what `scan` reads enter the cache, and returns whether each file is there already. A
+    /// Parquet scan reads through the view that planned it.
+    pub fn keep_bytes_of(&self, scan: &FileScanConfig) -> bool {
+        let (store, views) = (prefix_of(scan.object_store_url.as_ref()), self.views.lock());
+        let Some((_, view)) = views.iter().find(|((prefix, _), _)| *prefix == store) else {
+            return false;
+        };
+        let files = || scan.file_groups.iter().flat_map(|group| group.iter());
+        files().for_each(|file| view.keep(file.path()));
+        files().all(|file| view.is_warm(file.path()))
+    }
+
+    /// Queries that touch no store of `replicated_read.schemes` are spared the notes.
+    pub fn note_verdicts(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        options: &ConfigOptions,
+    ) -> Result<()> {
+        let Some(notes) = self.notes.as_ref().filter(|_| self.checks_versions()) else {
+            return Ok(());
+        };
+        let line = |verdict: crate::JoinVerdict| {
+            let join = hash_join(&verdict.join)?;
+            let keys = join.on().iter().map(|(build, probe)| {
+                format!("{} = {}", fmt_sql(build.as_ref()), fmt_sql(probe.as_ref()))
+            });
+            let outcome = match verdict.declined {
+                None => format!("{} is replicated", replica(join.left())?.location()),
+                Some(reason) => format!("not replicated: {reason}"),
+            };
+            Some(format!(
+                "Join on {}: {outcome}",
+                keys.collect::<Vec<_>>().join(" AND ")
+            ))
+        };
+        *notes.lock() = replication_verdicts(plan, options)?
+            .into_iter()
+            .filter_map(line)
+            .collect();
+        Ok(())
+    }
+
+    pub fn notes(&self) -> String {
+        let notes = self.notes.as_ref();
+        notes
+            .map(|notes| notes.lock().join("\n"))
+            .unwrap_or_default()
+    }
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        self.views
+            .get_mut()
+            .values()
+            .for_each(VersionedStore::end_planning);
+    }
+}

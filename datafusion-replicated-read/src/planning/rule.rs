@@ -1,0 +1,77 @@
+//! Puts [`ReplicatedReadExec`] in place of each small build side.
+//!
+//! ```text
+//! HashJoinExec: mode=Partitioned          SegmentedHashJoinExec: mode=Shared
+//!   RepartitionExec: Hash([a])       =>     ReplicatedReadExec
+//!     FilterExec                            probe input
+//!       DataSourceExec
+//!   RepartitionExec: Hash([b])
+//!     probe input
+//! ```
+//!
+//! Each probe row meets the whole build side, and the join emits nothing for a build row alone, so
+//! the probe rows may be divided among partitions and processes in any way.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_segmented_join::planning::replace_build_sides;
+
+use super::verdict::judge;
+use super::{Query, probed};
+use crate::{ReplicatedReadConfig, ReplicatedReadExec};
+
+/// The physical optimizer rule around [`use_replicated_reads`], named `replicated_read`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct ReplicatedReadRule;
+
+impl PhysicalOptimizerRule for ReplicatedReadRule {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        options: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = use_replicated_reads(plan, options)?;
+        match Query::current() {
+            Some(query) => {
+                query.note_verdicts(&plan, options)?;
+                probed::care_for_probed_dimensions(plan, &query)
+            }
+            None => Ok(plan),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "replicated_read"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Replicates the small build sides of the stock hash joins in a fully optimized `plan`.
+///
+/// The versions that it pins are those that the scans were planned with. They are current if the
+/// crate is installed in the session that planned them.
+pub fn use_replicated_reads(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let config = ReplicatedReadConfig::of(options);
+    if !config.enabled {
+        return Ok(plan);
+    }
+    replace_build_sides(plan, options, &mut |join| {
+        let Ok((subplan, files)) = judge(join, &config) else {
+            return Ok(None);
+        };
+        let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));
+        let read = ReplicatedReadExec::of_subplan(subplan, files)?;
+        Ok(Some(Arc::new(read.with_caches_table(!is_dated))))
+    })
+}

@@ -1,0 +1,208 @@
+//! Whether a join's build side is replicated, and if not, why.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{JoinType, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::human_readable_size;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
+use url::Url;
+
+use crate::exec::{Subplan, only_moves_rows};
+use crate::storage::version_of;
+use crate::{PinnedFile, ReplicatedReadConfig, ReplicatedReadExec};
+
+/// Why a join's build side is not replicated. Its [`Display`](fmt::Display) form is for users.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NotReplicated {
+    /// `replicated_read.enabled` is false, or the rule did not run.
+    Disabled,
+    /// The join runs bucket by bucket, which moves nothing either.
+    Bucketed,
+    /// The join emits build rows, which each copy would emit again.
+    JoinType(JoinType),
+    /// The source is no set of files: a database, a stream, or memory.
+    NotFiles,
+    /// The build side holds this operator, which is neither a filter nor a projection.
+    Operator(String),
+    /// The build side has a limit, so two readers could get different rows.
+    Limit,
+    /// Two readers could evaluate this expression differently.
+    Expression(String),
+    /// The application reads the files in a way of its own.
+    CustomReader,
+    /// `replicated_read.never` covers this file.
+    Excluded(String),
+    /// This URL scheme is not in `replicated_read.schemes`.
+    Scheme(String),
+    /// The files are larger than `replicated_read.max_table_size`.
+    TooLarge {
+        /// The bytes of the files.
+        size: u64,
+        /// The setting.
+        limit: u64,
+    },
+    /// The table's provider gave this file without a version to pin.
+    Unversioned(String),
+}
+
+impl fmt::Display for NotReplicated {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Disabled => write!(f, "replicated reads are off"),
+            Self::Bucketed => write!(f, "the join runs bucket by bucket"),
+            Self::JoinType(join_type) => {
+                write!(
+                    f,
+                    "a {join_type} join emits build rows, which every copy would repeat"
+                )
+            }
+            Self::NotFiles => write!(f, "the build side is not read from files"),
+            Self::Operator(name) => {
+                write!(
+                    f,
+                    "the build side has a {name}, which is not a scan, filter or projection"
+                )
+            }
+            Self::Limit => write!(f, "the build side has a limit"),
+            Self::Expression(text) => write!(f, "{text} may differ from one reader to the next"),
+            Self::CustomReader => write!(f, "the files are read by the application's own reader"),
+            Self::Excluded(file) => write!(f, "replicated_read.never covers {file}"),
+            Self::Scheme(scheme) => write!(f, "'{scheme}' is not in replicated_read.schemes"),
+            Self::TooLarge { size, limit } => {
+                let [size, limit] = [size, limit].map(|&it| human_readable_size(it as usize));
+                write!(
+                    f,
+                    "its files have {size}, and replicated_read.max_table_size is {limit}"
+                )
+            }
+            Self::Unversioned(file) => write!(f, "the table gives no version for {file}"),
+        }
+    }
+}
+
+/// What became of one hash join's build side.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JoinVerdict {
+    /// The join, a node of the plan.
+    pub join: Arc<dyn ExecutionPlan>,
+    /// `None` if its build side is replicated.
+    pub declined: Option<NotReplicated>,
+}
+
+/// The verdict on each hash join of a finished `plan`, stock or segmented, from the top down.
+///
+/// It follows from the plan and the `options` that it was made with, so no marker has to survive
+/// later rules.
+pub fn replication_verdicts(
+    plan: &Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Vec<JoinVerdict>> {
+    let config = ReplicatedReadConfig::of(options);
+    let mut verdicts = Vec::new();
+    plan.apply(|node| {
+        if let Some(join) = hash_join(node) {
+            let mode = node.downcast_ref().map(SegmentedHashJoinExec::mode);
+            let declined = if replica(join.left()).is_some() {
+                None
+            } else if matches!(mode, Some(JoinMode::Colocated | JoinMode::BucketShuffle)) {
+                Some(NotReplicated::Bucketed)
+            } else {
+                Some(
+                    judge(join, &config)
+                        .err()
+                        .unwrap_or(NotReplicated::Disabled),
+                )
+            };
+            let join = node.clone();
+            verdicts.push(JoinVerdict { join, declined });
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(verdicts)
+}
+
+pub fn hash_join(node: &Arc<dyn ExecutionPlan>) -> Option<&HashJoinExec> {
+    let segmented = node.downcast_ref().map(SegmentedHashJoinExec::definition);
+    segmented.or(node.downcast_ref())
+}
+
+pub fn has_replica(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+    plan.exists(|node| Ok(node.is::<ReplicatedReadExec>()))
+}
+
+pub fn replica(mut build: &Arc<dyn ExecutionPlan>) -> Option<&ReplicatedReadExec> {
+    while only_moves_rows(build) {
+        build = build.children()[0];
+    }
+    build.downcast_ref()
+}
+
+pub fn judge(
+    join: &HashJoinExec,
+    config: &ReplicatedReadConfig,
+) -> Result<(Subplan, Vec<PinnedFile>), NotReplicated> {
+    use JoinType::*;
+    if !config.enabled {
+        return Err(NotReplicated::Disabled);
+    }
+    let subplan = Subplan::of(join.left())?;
+    let files = judge_files(&subplan, config)?;
+    if join.null_aware
+        || !matches!(
+            join.join_type,
+            Inner | Right | RightSemi | RightAnti | RightMark
+        )
+    {
+        return Err(NotReplicated::JoinType(join.join_type));
+    }
+    Ok((subplan, files))
+}
+
+pub fn judge_files(
+    subplan: &Subplan,
+    config: &ReplicatedReadConfig,
+) -> Result<Vec<PinnedFile>, NotReplicated> {
+    let (prefix, mut is_forced) = (subplan.store_prefix(), true);
+    let mut files: Vec<_> = subplan.files().map(|file| &file.object_meta).collect();
+    files.sort_by_key(|meta| &meta.location);
+    files.dedup_by_key(|meta| meta.location.clone());
+    for meta in &files {
+        let file = format!("{prefix}{}", meta.location);
+        match config.override_for(&file) {
+            Some(false) => return Err(NotReplicated::Excluded(file)),
+            verdict => is_forced &= verdict.is_some(),
+        }
+    }
+    if !is_forced || files.is_empty() {
+        let scheme = AsRef::<Url>::as_ref(&subplan.scan.object_store_url).scheme();
+        let (size, limit) = (
+            files.iter().map(|meta| meta.size).sum(),
+            config.max_table_size,
+        );
+        if !config.has_scheme(scheme) {
+            return Err(NotReplicated::Scheme(scheme.into()));
+        } else if size > limit {
+            return Err(NotReplicated::TooLarge { size, limit });
+        }
+    }
+    let pin = |meta: &object_store::ObjectMeta| match meta.e_tag.is_some() || meta.version.is_some()
+    {
+        true => Ok(PinnedFile::new(
+            meta.location.clone(),
+            meta.size,
+            version_of(meta),
+        )),
+        false => Err(NotReplicated::Unversioned(format!(
+            "{prefix}{}",
+            meta.location
+        ))),
+    };
+    files.into_iter().map(pin).collect()
+}

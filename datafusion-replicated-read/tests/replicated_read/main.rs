@@ -1,0 +1,10 @@
+//! Replicated reads and the dimension cache, on a real S3 server.
+
+mod caching;
+mod disk;
+mod faults;
+mod freshness;
+mod lake;
+mod memory;
+mod plans;
+mod settings;
