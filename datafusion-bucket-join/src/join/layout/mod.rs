@@ -8,3 +8,4 @@ mod widening;
 pub use key::{Key, Match};
 pub use placement::{Placement, folded};
 pub use side::Side;
+pub use widening::source_column;

@@ -2,6 +2,7 @@
 
 mod cost;
 mod order;
+mod reach;
 mod rewrite;
 mod schedule;
 mod strategy;

@@ -6,6 +6,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::Settings;
 use super::cost::Sizes;
+use super::reach::reachable_buckets;
 use super::survey::Layout;
 use crate::BucketSpec;
 use crate::hash::value_type;
@@ -190,6 +191,12 @@ fn shuffled(
     let mean = layout.bytes.iter().sum::<u64>() / u64::from(count);
     let mut spread = vec![(mean / ROUTED_SHARE).max(1); count as usize];
     spread.resize(layout.bytes.len(), 1);
+    if let Some(reached) = reachable_buckets(route, routed.input(join)) {
+        let everywhere = std::mem::replace(&mut spread, vec![0; layout.bytes.len()]);
+        for bucket in reached {
+            spread[bucket as usize] = everywhere[bucket as usize];
+        }
+    }
     let (mut keys, mut bytes) = (
         [Some(&layout.key), Some(&routed_key)],
         [layout.bytes.clone(), spread],

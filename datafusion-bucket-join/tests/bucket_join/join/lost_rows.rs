@@ -6,7 +6,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::execution_plan::{InvariantLevel, replace_children_if_necessary};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
-use datafusion_bucket_join::{BucketJoinRule, UnusedLayout};
+use datafusion_bucket_join::{BucketJoinRule, BucketScanExec, UnusedLayout};
 use datafusion_segmented_join::JoinMode::{BucketShuffle, Colocated};
 
 use super::pair::{JOIN_TYPES, Pair, Plan, set};
@@ -242,4 +242,28 @@ async fn negative_zero_meets_zero() {
         .expect("SELECT * FROM hive a JOIN hive b ON a.k = b.k", &[])
         .await;
     assert_eq!(plan.reasons(), [const { UnusedLayout::EqualKeysApart }; 2]);
+}
+
+#[tokio::test]
+async fn a_filter_on_the_routed_side_prunes_the_side_that_stays() {
+    let pair = Pair::new().await;
+    let rows = |key: &str| {
+        format!("SELECT CAST(nullif(value % 50, 2) AS {key}) a, value % 3 b FROM range(150)")
+    };
+    // The bucket of (a, b) is 31 * a + b, modulo 8.
+    pair.table("wide", "hive-v1 8 a,b", &rows("BIGINT")).await;
+    pair.table("plain", "plain", &rows("INT")).await;
+    let everything = Vec::from_iter(0..8);
+    for (join, filter, read) in [
+        ("RIGHT", "a IN (0, 4) AND b IN (1, 2)", vec![1, 2, 5, 6]),
+        ("FULL", "a IN (0, 4) AND b IN (1, 2)", everything.clone()),
+        ("RIGHT", "(a = 0 OR a IS NULL) AND b = 1", everything),
+    ] {
+        let routed = format!("(SELECT * FROM plain WHERE {filter})");
+        let sql = format!("SELECT * FROM wide w {join} JOIN {routed} p ON w.a = p.a AND w.b = p.b");
+        let plan = pair.expect(&sql, &[BucketShuffle]).await;
+        let bytes = plan.each(BucketScanExec::bucket_bytes).remove(0);
+        let found: Vec<_> = (0..8).filter(|&bucket| bytes[bucket] > 0).collect();
+        assert_eq!(found, read, "{}", plan.text());
+    }
 }

@@ -13,21 +13,22 @@ use datafusion_segmented_join::JoinMode::{BucketShuffle, Colocated};
 use datafusion_segmented_join::SegmentedHashJoinExec;
 use futures::StreamExt;
 
-use super::pair::{Pair, Plan};
+use super::pair::{Pair, Plan, set};
 use crate::table::lake::assert_mentions;
 
-const LIMIT: usize = 1 << 20;
+const LIMIT: usize = 2 << 20;
 
 fn metrics<Node: ExecutionPlan>(plan: &Plan) -> MetricsSet {
     plan.each(|node: &Node| node.metrics().unwrap()).remove(0)
 }
 
-/// Tables of several times the limit, which is set once they are written.
+/// Tables larger than the limit, which is set once they are written.
 async fn under_limit(disk: DiskManagerMode) -> Pair {
     let mut pair = Pair::new().await;
-    pair.keys("two", "spark 2 k", 120_000).await;
-    pair.keys("many", "spark 64 k", 120_000).await;
-    pair.keys("plain", "plain", 120_000).await;
+    pair.keys("one", "spark 1 k", 170_000).await;
+    pair.keys("many", "spark 64 k", 170_000).await;
+    pair.keys("plain", "plain", 170_000).await;
+    set(&pair.lake, "datafusion.execution.batch_size", 1024).await;
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(GreedyMemoryPool::new(LIMIT)))
         .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(disk));
@@ -42,10 +43,9 @@ fn sums(left: &str, right: &str) -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "the limit is too small for the batches"]
 async fn an_oversized_bucket_and_a_routed_side_spill() {
     let pair = under_limit(DiskManagerMode::OsTmpDirectory).await;
-    let plan = pair.expect(&sums("two", "two"), &[Colocated]).await;
+    let plan = pair.expect(&sums("one", "one"), &[Colocated]).await;
     assert!(metrics::<SegmentedHashJoinExec>(&plan).spilled_rows() > Some(0));
     for sql in [sums("many", "plain"), sums("plain", "many")] {
         let plan = pair.expect(&sql, &[BucketShuffle]).await;

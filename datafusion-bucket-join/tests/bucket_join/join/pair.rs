@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::MemTable;
+use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_bucket_join::hash::BucketHashes;
@@ -134,18 +135,27 @@ impl Pair {
         plan
     }
 
+    /// [`Self::check`], unless stock fails: it mistypes some filters that it carries across a join.
+    pub async fn check_if_stock_can(&self, sql: &str) -> Option<Plan> {
+        let expected = self.expected(sql).await.ok()?;
+        let plan = Plan(self.lake.plan(sql).await);
+        self.compare(sql, &plan, expected).await;
+        Some(plan)
+    }
+
     pub async fn check_plan(&self, sql: &str, plan: &Plan) {
-        let expected = self
-            .stock
-            .sql(sql)
-            .await
-            .expect(sql)
-            .collect()
-            .await
-            .expect(sql);
+        self.compare(sql, plan, self.expected(sql).await.expect(sql))
+            .await;
+    }
+
+    async fn expected(&self, sql: &str) -> Result<Vec<String>> {
+        Ok(lines(&self.stock.sql(sql).await?.collect().await?))
+    }
+
+    async fn compare(&self, sql: &str, plan: &Plan, mut expected: Vec<String>) {
         let found = collect(plan.0.clone(), self.lake.ctx.task_ctx()).await;
         let found = found.unwrap_or_else(|error| panic!("{sql}\n{error}\n{}", plan.text()));
-        let (mut expected, mut found) = (lines(&expected), lines(&found));
+        let mut found = lines(&found);
         if !sql.rsplit(')').next().unwrap().contains("ORDER BY") {
             expected.sort();
             found.sort();

@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::pair::{JOIN_TYPES, Pair, plan_as_large, set};
+use super::pair::{JOIN_TYPES, Pair, Plan, plan_as_large, set};
 use crate::table::lake::Lake;
 
 const TABLES: usize = 4;
@@ -117,7 +117,6 @@ impl Generator {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "stock DataFusion fails on one of the queries"]
 async fn bucketed_tables_give_the_rows_of_plain_ones() {
     let seeds = std::env::var("BUCKET_JOIN_SEEDS").unwrap_or("0..16".into());
     let (first, end) = seeds.split_once("..").unwrap();
@@ -153,7 +152,12 @@ async fn bucketed_tables_give_the_rows_of_plain_ones() {
             let joins = generator.pick(&[1, 2, 2, 3]);
             let order = generator.pick(&["", "", "ORDER BY a, b, v"]);
             let sql = format!("SELECT * FROM ({}) {order}", generator.tree(joins));
-            modes.extend(pair.check(&sql).await.modes());
+            modes.extend(
+                pair.check_if_stock_can(&sql)
+                    .await
+                    .iter()
+                    .flat_map(Plan::modes),
+            );
         }
     }
     for mode in [Colocated, BucketShuffle] {
