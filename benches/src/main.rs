@@ -3,6 +3,7 @@
 mod bucket;
 mod cases;
 mod child;
+mod cluster;
 mod joins;
 mod memory;
 mod replicated;
@@ -43,6 +44,8 @@ enum Command {
     Watchdog(watchdog::Args),
     /// Replicated reads and the dimension cache beside stock, on an S3 server
     Replicated(replicated::Args),
+    /// Bytes on the wire and time for each way of joining across worker processes
+    Cluster(cluster::Args),
     #[command(hide = true)]
     Serve(serve::Args),
     #[command(hide = true)]
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Bucket(args) => block_on(bucket::run(args)),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
         Command::Replicated(args) => block_on(replicated::run(args)),
+        Command::Cluster(args) => block_on(cluster::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Dfjoin(args) => return child::act_as_dfjoin(args),
     };

@@ -77,7 +77,7 @@ pub(crate) enum Subcommand {
     /// Generate data and show each feature beside stock DataFusion
     Demo(DemoArgs),
     /// Run a worker for `dfjoin --workers`
-    Worker(WorkerArgs),
+    Worker(Box<WorkerArgs>),
 }
 
 /// The flags that shape a session.

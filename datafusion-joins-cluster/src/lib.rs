@@ -26,6 +26,7 @@
 //! # }
 //! ```
 
+mod buckets;
 mod codec;
 mod coordinator;
 mod link;

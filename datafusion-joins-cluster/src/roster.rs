@@ -37,6 +37,11 @@ impl Roster {
         }
     }
 
+    /// How many workers answered when they were last called.
+    pub fn expected(&self) -> usize {
+        self.workers.len() - self.lost.lock().len()
+    }
+
     /// The workers that answer now, less those in `except`. It is an error if there is none, or if
     /// one refuses the token or is of another version.
     pub async fn available(self: &Arc<Self>, except: &[Url]) -> Result<Vec<Url>> {

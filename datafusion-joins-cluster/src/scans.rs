@@ -3,15 +3,19 @@
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion_distributed::DistributedLeafExec;
+use datafusion_joins::bucket_join::BucketScanExec;
+use datafusion_joins::replicated_read::ReplicatedReadExec;
 
 use crate::Plan;
 
-/// The files that `node` itself reads.
+/// The files that `node` reads, if they can be divided among tasks.
 pub(crate) fn as_file_scan(node: &Plan) -> Option<&FileScanConfig> {
     if let Some(leaf) = node.downcast_ref::<DistributedLeafExec>() {
         return as_file_scan(leaf.original());
     }
-    node.downcast_ref::<DataSourceExec>()?
+    let stock = node.downcast_ref().map(BucketScanExec::stock_scan);
+    stock
+        .or(node.downcast_ref::<DataSourceExec>())?
         .data_source()
         .downcast_ref()
 }
@@ -26,8 +30,12 @@ pub(crate) fn nodes(plan: &Plan) -> impl Iterator<Item = &Plan> {
     })
 }
 
+/// All that `plan` reads, replicated or not.
 pub(crate) fn file_scans(plan: &Plan) -> impl Iterator<Item = &FileScanConfig> {
-    nodes(plan).filter_map(as_file_scan)
+    nodes(plan).filter_map(|node| match node.downcast_ref::<ReplicatedReadExec>() {
+        Some(read) => nodes(read.input()).find_map(as_file_scan),
+        None => as_file_scan(node),
+    })
 }
 
 pub(crate) fn stored_bytes(scan: &FileScanConfig) -> usize {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, config_datafusion_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion_joins::replicated_read::register_store;
 use object_store::ObjectStore;
 use url::{Position, Url};
 
@@ -46,11 +48,34 @@ impl StoreAccess {
         self.options.iter().map(|(key, value)| (&**key, &**value))
     }
 
+    /// What tells this store from another of the same URL in a worker's dimension cache: its endpoint,
+    /// without any credentials. A store that names none is cached in memory only, for these options.
+    fn identity(&self) -> Option<String> {
+        let endpoints = self
+            .options()
+            .filter(|(key, _)| key.to_lowercase().contains("endpoint"));
+        let public = |(_, endpoint): (_, &str)| {
+            let url = Url::parse(endpoint).ok()?;
+            Some(format!(
+                "{}://{}",
+                url.scheme(),
+                &url[Position::BeforeHost..Position::AfterPath]
+            ))
+        };
+        let endpoints: Vec<_> = endpoints.map(public).collect::<Option<_>>()?;
+        (!endpoints.is_empty()).then(|| endpoints.join(" "))
+    }
+
     /// Opens the store, as a worker does by default.
     pub fn open(&self) -> Result<Arc<dyn ObjectStore>> {
-        Ok(object_store::parse_url_opts(self.url(), self.options())?
+        let store: Arc<dyn ObjectStore> = object_store::parse_url_opts(self.url(), self.options())?
             .0
-            .into())
+            .into();
+        if let Some(identity) = self.identity() {
+            // The identity stays with the store, in whichever runtime it is registered later.
+            register_store(&RuntimeEnv::default(), self.url(), store.clone(), &identity)?;
+        }
+        Ok(store)
     }
 }
 

@@ -29,6 +29,9 @@ pub struct ReplicatedReadConfig {
     pub cache: bool,
     /// The most bytes that the files of a replicated table may have together.
     pub max_table_size: u64,
+    /// Set while a query is planned for a cluster, where each copy is one more read.
+    #[doc(hidden)]
+    pub is_for_workers: bool,
     schemes: Vec<String>,
     always: Vec<String>,
     never: Vec<String>,
@@ -40,6 +43,7 @@ impl Default for ReplicatedReadConfig {
             enabled: true,
             cache: true,
             max_table_size: 100 << 20,
+            is_for_workers: false,
             schemes: DEFAULT_SCHEMES.map(String::from).into(),
             always: Vec::new(),
             never: Vec::new(),

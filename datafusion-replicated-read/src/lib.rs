@@ -41,6 +41,8 @@ pub use cache::{CacheEntry, CacheLayer, DimensionCache, DimensionCacheBuilder};
 pub use config::ReplicatedReadConfig;
 pub use exec::{PinnedFile, ReplicatedReadExec};
 pub use install::{install, install_on};
+#[doc(hidden)]
+pub use planning::replica_for;
 pub use planning::{
     JoinVerdict, NotReplicated, ReplicatedReadRule, replication_verdicts, use_replicated_reads,
 };

@@ -1,7 +1,7 @@
 //! Replicated reads beside stock, on an S3 server in this process that delays each request.
 
 mod scan;
-mod star;
+pub mod star;
 mod tpcds;
 
 use std::path::{Path, PathBuf};

@@ -27,7 +27,7 @@ const DIMENSIONS: [(&str, i64); 3] = [
     ("dim_product", 400_000),
     ("dim_supplier", 200_000),
 ];
-const QUERY: &str = "
+pub const QUERY: &str = "
     SELECT c.class, p.class, count(*), sum(amount), max(c.name), max(p.name), max(s.name)
     FROM sales
     JOIN dim_customer c ON customer = c.key
@@ -105,11 +105,15 @@ impl Samples {
     }
 }
 
-pub async fn run(mut lake: Lake, data: &Path, runs: usize) -> Result<()> {
+pub fn dataset() -> Dataset {
     let mut tables = Vec::from(DIMENSIONS.map(|(name, rows)| table(name, rows, dimension_batch)));
     tables.push(table("sales", FACT_ROWS, fact_batch));
     let label = "A star of three dimensions".into();
-    lake.upload(Dataset { label, tables }, data).await?;
+    Dataset { label, tables }
+}
+
+pub(super) async fn run(mut lake: Lake, data: &Path, runs: usize) -> Result<()> {
+    lake.upload(dataset(), data).await?;
 
     let [
         mut stock_cold,

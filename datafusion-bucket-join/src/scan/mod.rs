@@ -94,6 +94,18 @@ impl BucketScanExec {
         }
     }
 
+    /// This scan, spared the checks that the files of `earlier` have passed, if they are the same checks.
+    #[doc(hidden)]
+    pub fn with_checks_of(mut self, earlier: &Self) -> Self {
+        if self.spec() == earlier.spec()
+            && self.key_in_table() == earlier.key_in_table()
+            && self.key_types() == earlier.key_types()
+        {
+            self.verifier = earlier.verifier.clone();
+        }
+        self
+    }
+
     /// The scan that does the reading, with all that has been pushed down.
     #[doc(hidden)]
     pub fn stock_scan(&self) -> &DataSourceExec {
@@ -236,7 +248,8 @@ impl BucketScanExec {
     }
 
     /// This scan around `scan`, which a pushdown made of the stock one.
-    fn around(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    #[doc(hidden)]
+    pub fn around(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self {
             inner: parquet_scan(scan.as_ref())?,
             ..self.clone()

@@ -23,11 +23,11 @@ impl LocalWorkers {
     /// Starts `count` workers, and returns them with their URLs once all listen.
     pub fn start(count: usize, args: &EngineArgs, token: &Token) -> Result<(Self, Vec<String>)> {
         let mut workers = Self(Vec::new());
-        for _ in 0..count {
+        for worker in 0..count {
             let mut command = Command::new(std::env::current_exe()?);
             command
                 .args(["worker", "--listen", "127.0.0.1:0", "--end-with-stdin"])
-                .args(flags(args))
+                .args(flags(args, worker))
                 .env(Token::VARIABLE, token.expose())
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped());
@@ -57,8 +57,8 @@ fn announced_url(worker: &mut Child) -> Result<String> {
     url.ok_or_else(|| exec_datafusion_err!("a local worker ended before it listened"))
 }
 
-/// The flags that a worker takes over from the session.
-fn flags(args: &EngineArgs) -> Vec<OsString> {
+/// The flags that worker number `worker` takes over from the session.
+fn flags(args: &EngineArgs, worker: usize) -> Vec<OsString> {
     let (resources, security) = (&args.resources, &args.cluster.security);
     let number = |number: usize| OsString::from(number.to_string());
     let pool = resources.mem_pool_type.as_ref().map(|pool| match pool {
@@ -73,6 +73,16 @@ fn flags(args: &EngineArgs) -> Vec<OsString> {
             Some(number(resources.top_memory_consumers)),
         ),
         ("--disk-limit", resources.disk_limit.map(number)),
+        (
+            "--cache-dir",
+            resources
+                .cache
+                .cache_dir
+                .as_ref()
+                .map(|dir| dir.join(format!("worker-{worker}")).into()),
+        ),
+        ("--cache-memory", resources.cache.cache_memory.map(number)),
+        ("--cache-disk", resources.cache.cache_disk.map(number)),
         ("--tls-cert", security.tls_cert.clone().map(Into::into)),
         ("--tls-key", security.tls_key.clone().map(Into::into)),
         ("--tls-ca", security.tls_ca.clone().map(Into::into)),

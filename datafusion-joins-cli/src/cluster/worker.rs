@@ -45,6 +45,7 @@ pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
     }
     let server = Worker::new(security)
         .with_runtime(limited_runtime(&args.resources).build_arc()?)
+        .with_cache(args.resources.cache.open())
         .with_store_opener(open_shared_store)
         .bind(args.listen)
         .await?;

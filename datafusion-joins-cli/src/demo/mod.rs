@@ -3,6 +3,7 @@
 //! Each feature has a module with a `show` function, called from [`run`].
 
 mod bucket_join;
+mod cluster;
 mod replicated_read;
 mod segmented_join;
 mod watchdog;
@@ -37,6 +38,7 @@ pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
     segmented_join::show(&demo).await?;
     bucket_join::show(&demo).await?;
     replicated_read::show(&demo).await?;
+    cluster::show(&demo).await?;
     watchdog::show(&demo).await?;
 
     heading("Try it yourself")?;

@@ -91,11 +91,15 @@ impl Engines {
 
     /// As [`Self::open`], with more of `dfjoin`'s flags for our session.
     pub async fn open_with(dir: &Path, flags: &[&str]) -> Result<Self> {
+        Self::with_flags(flags).await?.with_tables(dir).await
+    }
+
+    pub(super) async fn with_flags(flags: &[&str]) -> Result<Self> {
         let args = Args::try_parse_from(["dfjoin"].iter().chain(flags));
         let args = args.map_err(|error| exec_datafusion_err!("{error}"))?;
         let mut engines = Self::empty().await?;
         engines.ours = Session::new(&args.engine).await?;
-        engines.with_tables(dir).await
+        Ok(engines)
     }
 
     /// Both contexts, for registering tables.

@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod bucketed;
+pub mod cluster;
 mod comparison;
 mod dataset;
 pub mod tpch;

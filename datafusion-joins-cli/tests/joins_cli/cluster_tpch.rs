@@ -1,8 +1,12 @@
 //! TPC-H on worker processes, against stock DataFusion on one machine.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use datafusion::physical_plan::displayable;
+use datafusion::prelude::SessionContext;
+use datafusion_joins::bucket_join::hash::Spark;
+use datafusion_joins::bucket_join::{BucketSpec, BucketedTable};
 use datafusion_joins_cli::workload::{Engines, Side, tpch};
 
 use crate::dfjoin::Dfjoin;
@@ -58,4 +62,38 @@ async fn plain_tables_give_single_machine_rows() {
     tpch::dataset(SCALE).write(dir.path()).unwrap();
     let plans = check_queries(dir.path(), crate::workers::SPREAD).await;
     assert!(plans.contains("mode=Shared") && plans.contains("mode=Partitioned"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn bucketed_tables_give_single_machine_rows() {
+    let dfjoin = Dfjoin::new();
+    tpch::dataset(SCALE)
+        .write(&dfjoin.dir().join("plain"))
+        .unwrap();
+    let ctx = SessionContext::new();
+    for (table, key, count) in [
+        ("lineitem", "l_orderkey", 16),
+        ("orders", "o_orderkey", 8),
+        ("customer", "c_custkey", 5),
+        ("part", "p_partkey", 6),
+        ("partsupp", "ps_partkey", 6),
+        ("supplier", "s_suppkey", 3),
+        ("nation", "n_nationkey", 2),
+        ("region", "r_regionkey", 1),
+    ] {
+        let file = format!("{}/plain/{table}.parquet", dfjoin.dir().display());
+        let rows = ctx.read_parquet(file, Default::default()).await.unwrap();
+        let copy = BucketedTable::builder(format!("{}/bucketed/{table}/", dfjoin.dir().display()))
+            .with_spec(BucketSpec::try_new([key], count, Arc::new(Spark)).unwrap())
+            .with_schema(rows.schema().inner().clone());
+        ctx.register_table(table, Arc::new(copy.open(&ctx.state()).await.unwrap()))
+            .unwrap();
+        rows.write_table(table, Default::default()).await.unwrap();
+    }
+    let plans = check_queries(
+        &dfjoin.dir().join("bucketed"),
+        "SET bucket_join.force = true",
+    )
+    .await;
+    assert!(plans.contains("mode=Colocated") && plans.contains("BucketSendExec"));
 }

@@ -2,8 +2,10 @@
 
 mod cache;
 mod cases;
+mod cluster_buckets;
 mod cluster_faults;
 mod cluster_flags;
+mod cluster_stores;
 mod cluster_tpch;
 mod dfjoin;
 mod flags;

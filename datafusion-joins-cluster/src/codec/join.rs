@@ -1,21 +1,20 @@
 //! The segmented join on the wire.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_err, not_impl_err};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::common::{Result, internal_err, not_impl_datafusion_err};
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion_joins::segmented_join::{JoinMode, SegmentedHashJoinExec};
+use datafusion_joins::segmented_join::{BucketPairing, JoinMode, SegmentedHashJoinExec};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use prost::Message;
 
+use super::buckets::Pairing;
 use super::{Decoder, Encoder};
 use crate::Plan;
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Join {
-    /// The stock join over empty inputs. The real ones travel beside this message.
     #[prost(message, required, tag = "1")]
     definition: PhysicalPlanNode,
     #[prost(bool, tag = "2")]
@@ -24,26 +23,24 @@ pub(super) struct Join {
     keeps_order: bool,
     #[prost(bool, tag = "4")]
     keeps_partition: bool,
+    #[prost(message, optional, tag = "5")]
+    pairing: Option<Pairing>,
 }
 
 impl Join {
     pub fn new(join: &SegmentedHashJoinExec, encoder: &Encoder) -> Result<Self> {
-        if join.pairing().is_some() {
-            return not_impl_err!("a bucket join for one machine cannot be sent to workers");
-        }
-        let empty = |input: &Plan| Arc::new(EmptyExec::new(input.schema())) as Plan;
-        let inputs = join.children().into_iter().map(empty).collect();
-        let definition = join
-            .definition()
-            .builder()
-            .with_new_children(inputs)?
-            .build()?;
+        let pairing = |pairing: &Arc<dyn BucketPairing>| {
+            let ours = (pairing.as_ref() as &dyn Any).downcast_ref();
+            ours.map(Pairing::new)
+                .ok_or_else(|| not_impl_datafusion_err!("no codec knows the pairing {pairing}"))
+        };
         let (keeps_order, keeps_partition) = join.promises();
         Ok(Self {
-            definition: encoder.plan(&(Arc::new(definition) as Plan))?,
+            definition: encoder.without_inputs(Arc::new(join.definition().builder().build()?))?,
             is_shared: join.mode() == JoinMode::Shared,
             keeps_order,
             keeps_partition,
+            pairing: join.pairing().map(pairing).transpose()?,
         })
     }
 
@@ -56,9 +53,13 @@ impl Join {
             .builder()
             .with_new_children(inputs.to_vec())?
             .build()?;
-        let join = match self.is_shared {
-            true => SegmentedHashJoinExec::shared(&definition)?,
-            false => SegmentedHashJoinExec::partitioned(&definition)?,
+        let join = match self.pairing {
+            Some(pairing) => SegmentedHashJoinExec::bucketed(
+                &definition,
+                Arc::new(pairing.into_pairing(decoder)?),
+            )?,
+            None if self.is_shared => SegmentedHashJoinExec::shared(&definition)?,
+            None => SegmentedHashJoinExec::partitioned(&definition)?,
         };
         join.promising_only(self.keeps_order, self.keeps_partition)
     }

@@ -1,24 +1,31 @@
 //! Encodes our plan nodes for the way to a worker. Both ends are of one version.
 
+mod buckets;
 mod join;
+mod replica;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, internal_datafusion_err, internal_err, not_impl_err};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion_distributed::{DistributedCodec, DistributedExt};
-use datafusion_joins::segmented_join::SegmentedHashJoinExec;
+use datafusion_joins::bucket_join::BucketExchangeExec;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
-use datafusion_proto::protobuf::PhysicalPlanNode;
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use prost::{Message, Oneof};
 
 use crate::Plan;
+use crate::buckets::BucketReceiveExec;
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Node", tags = "1")]
+    #[prost(oneof = "Node", tags = "1, 2, 3, 4, 5, 6, 7")]
     node: Option<Node>,
 }
 
@@ -26,6 +33,18 @@ struct Envelope {
 enum Node {
     #[prost(message, tag = "1")]
     Join(join::Join),
+    #[prost(message, tag = "2")]
+    Replica(replica::Replica),
+    #[prost(message, tag = "3")]
+    Scan(buckets::Scan),
+    #[prost(message, tag = "4")]
+    Aggregate(buckets::Aggregate),
+    #[prost(message, tag = "5")]
+    Exchange(buckets::Routing),
+    #[prost(message, tag = "6")]
+    Sender(buckets::Sender),
+    #[prost(message, tag = "7")]
+    Receiver(buckets::Routing),
 }
 
 #[derive(Debug)]
@@ -45,9 +64,29 @@ impl PhysicalExtensionCodec for JoinsCodec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let encoder = Encoder { converter };
-        let node = if let Some(join) = node.downcast_ref::<SegmentedHashJoinExec>() {
-            Node::Join(join::Join::new(join, &encoder)?)
+        let encoder = &Encoder { converter };
+        let node = if let Some(join) = node.downcast_ref() {
+            Node::Join(join::Join::new(join, encoder)?)
+        } else if let Some(read) = node.downcast_ref() {
+            Node::Replica(replica::Replica::new(read, encoder)?)
+        } else if let Some(scan) = node.downcast_ref() {
+            Node::Scan(buckets::Scan::new(scan, encoder)?)
+        } else if let Some(aggregate) = node.downcast_ref() {
+            Node::Aggregate(buckets::Aggregate::new(aggregate, encoder)?)
+        } else if let Some(exchange) = node.downcast_ref::<BucketExchangeExec>() {
+            Node::Exchange(buckets::Routing::new(
+                exchange.route(),
+                exchange.placement(),
+                encoder,
+            )?)
+        } else if let Some(send) = node.downcast_ref() {
+            Node::Sender(buckets::Sender::new(send, encoder)?)
+        } else if let Some(BucketReceiveExec { routing, .. }) = node.downcast_ref() {
+            Node::Receiver(buckets::Routing::new(
+                &routing.route,
+                &routing.placement,
+                encoder,
+            )?)
         } else {
             return not_impl_err!("no codec knows {}", node.name());
         };
@@ -65,14 +104,36 @@ impl PhysicalExtensionCodec for JoinsCodec {
         let envelope =
             Envelope::decode(buf).map_err(|error| internal_datafusion_err!("{error}"))?;
         let codec = DistributedCodec::new_combined_with_user(task.session_config());
-        let decoder = Decoder {
+        let decoder = &Decoder {
+            task,
             context: PhysicalPlanDecodeContext::new(task, &codec),
             converter,
         };
-        match envelope.node {
-            Some(Node::Join(join)) => Ok(Arc::new(join.into_node(inputs, &decoder)?)),
-            None => internal_err!("a plan node arrived empty"),
-        }
+        Ok(match (envelope.node, inputs) {
+            (Some(Node::Join(join)), [_, _]) => Arc::new(join.into_node(inputs, decoder)?),
+            (Some(Node::Replica(read)), []) => Arc::new(read.into_node(decoder)?),
+            (Some(Node::Scan(scan)), []) => Arc::new(scan.into_node(decoder)?),
+            (Some(Node::Aggregate(aggregate)), [input]) => {
+                Arc::new(aggregate.into_node(input, decoder)?)
+            }
+            (Some(Node::Exchange(routing)), [input]) => {
+                let routing = routing.into_routing(&input.schema(), decoder)?;
+                Arc::new(BucketExchangeExec::try_new(
+                    input.clone(),
+                    routing.route,
+                    routing.placement,
+                )?)
+            }
+            (Some(Node::Sender(send)), [input]) => Arc::new(send.into_node(input, decoder)?),
+            (Some(Node::Receiver(routing)), [input]) => {
+                let routing = routing.into_routing(&input.schema(), decoder)?;
+                Arc::new(BucketReceiveExec::try_new(
+                    input.clone(),
+                    Arc::new(routing),
+                )?)
+            }
+            _ => return internal_err!("a plan node arrived damaged"),
+        })
     }
 }
 
@@ -86,9 +147,22 @@ impl Encoder<'_> {
     fn plan(&self, plan: &Plan) -> Result<PhysicalPlanNode> {
         self.converter.execution_plan_to_proto(plan, &JoinsCodec)
     }
+
+    /// The stock `node` that one of ours is defined by. The real inputs travel beside our node.
+    fn without_inputs(&self, node: Plan) -> Result<PhysicalPlanNode> {
+        let empty = |input: &Plan| Arc::new(EmptyExec::new(input.schema())) as Plan;
+        let inputs = node.children().into_iter().map(empty).collect();
+        self.plan(&replace_children_if_necessary(node, inputs)?)
+    }
+
+    fn expression(&self, expression: &PhysicalExprRef) -> Result<PhysicalExprNode> {
+        self.converter
+            .physical_expr_to_proto(expression, &JoinsCodec)
+    }
 }
 
 struct Decoder<'a> {
+    task: &'a TaskContext,
     context: PhysicalPlanDecodeContext<'a>,
     converter: &'a dyn PhysicalProtoConverterExtension,
 }
@@ -96,5 +170,10 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     fn plan(&self, plan: &PhysicalPlanNode) -> Result<Plan> {
         self.converter.proto_to_execution_plan(plan, &self.context)
+    }
+
+    fn expression(&self, expression: &PhysicalExprNode, input: &Schema) -> Result<PhysicalExprRef> {
+        self.converter
+            .proto_to_physical_expr(expression, input, &self.context)
     }
 }

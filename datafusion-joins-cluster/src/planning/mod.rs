@@ -1,37 +1,39 @@
 //! Plans a query for the cluster.
 //!
-//! The session's planner runs first, without the rules that rewrite joins: the engine cuts stages
-//! only around the joins that it knows. [`stages`] takes it from there. A query that stays on the
-//! coordinator gets those rules afterwards, and so the plan that it would have without a cluster.
+//! The session's own planner runs with [`joins`] in place of the rules that rewrite joins, and
+//! [`stages`] cuts the result. A query that stays on the coordinator gets the plan that it would
+//! have without a cluster.
 
 mod explain;
+mod joins;
 mod portability;
 mod routing;
 mod stages;
 mod tasks;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, config_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::analyze::AnalyzeExec;
-use datafusion::physical_plan::execution_plan::InvariantLevel;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::DistributedExt;
+use datafusion_joins::replicated_read::CacheMemoryExec;
 use url::Url;
 
 use crate::codec::JoinsCodec;
 use crate::query::ClusterExec;
-use crate::scans::{file_scans, nodes};
 use crate::{Coordinator, Plan};
+use joins::ClusterJoins;
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 const BUCKET_RULE: &str = "bucket_join";
 const REPLICATED_RULE: &str = "replicated_read";
@@ -90,33 +92,34 @@ impl QueryPlanner for ClusterPlanner {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let query = |logical: &LogicalPlan| -> Result<Query> {
-            let state = (session.as_any() as &dyn Any).downcast_ref::<SessionState>();
-            let coordinator = session.config().get_extension::<Coordinator>();
-            let (state, coordinator) = state.zip(coordinator).ok_or_else(|| {
-                internal_datafusion_err!(
-                    "the session lost its coordinator: install it after with_config"
-                )
-            })?;
-            Ok(Query {
-                planner: self.clone(),
-                logical: logical.clone(),
-                state: state.clone(),
-                coordinator: Arc::unwrap_or_clone(coordinator),
-            })
+        let state = session.as_any().downcast_ref::<SessionState>();
+        let coordinator = session.config().get_extension::<Coordinator>();
+        let Some((state, coordinator)) = state.zip(coordinator) else {
+            return config_err!("the session lost its coordinator: install it after with_config");
+        };
+        let query = |logical: &LogicalPlan| Query {
+            planner: self.clone(),
+            logical: logical.clone(),
+            state: state.clone(),
+            coordinator: Coordinator::clone(&coordinator),
         };
         if let LogicalPlan::Explain(explain) = logical {
-            let local = self.inner.create_physical_plan(logical, session).await?;
-            return explain::with_stages(local, query(&explain.plan)?).await;
+            return explain::with_stages(logical, query(&explain.plan)).await;
         }
-        let query = query(logical)?;
-        let stock = query.plan_without(&JOIN_RULES).await?;
-        let attempt = query.distribute(stock, &[]).await?;
+        let query = query(logical);
+        let attempt = query.plan(Watchdog::Judges, &[]).await?;
         Ok(match attempt.place {
             Place::Workers(_) => Arc::new(ClusterExec::new(query, attempt)),
             Place::Coordinator(_) => attempt.plan,
         })
     }
+}
+
+/// The watchdog judges a query once, however often it is planned.
+#[derive(Clone, Copy, PartialEq)]
+enum Watchdog {
+    Judges,
+    Rests,
 }
 
 /// All that it takes to plan a query, again if need be.
@@ -147,7 +150,7 @@ impl Query {
     /// Plans the query afresh, for the workers that answer and are not `lost`. A plan that has run
     /// cannot be used again: its dynamic filters would drop rows.
     pub async fn plan_again(&self, lost: &[Url]) -> Result<Attempt> {
-        self.distribute(self.plan_unwatched().await?, lost).await
+        self.plan(Watchdog::Rests, lost).await
     }
 
     /// Whether running the query twice does no harm.
@@ -159,15 +162,73 @@ impl Query {
         matches!(may_write, Ok(false))
     }
 
-    /// The stock plan of a query that the watchdog has judged already.
-    async fn plan_unwatched(&self) -> Result<Plan> {
-        self.plan_without(&[&JOIN_RULES[..], &[WATCHDOG_RULE]].concat())
-            .await
+    async fn plan(&self, watchdog: Watchdog, lost: &[Url]) -> Result<Attempt> {
+        let joins = self.cluster_joins();
+        let mut plan = self
+            .plan_with(&self.logical, watchdog, Some(&joins))
+            .await?;
+        let reason = match joins.why_local() {
+            Some(reason) => reason,
+            None => match self.in_stages(&plan, lost).await? {
+                Ok(attempt) => return Ok(attempt),
+                Err(reason) => {
+                    plan = self.plan_with(&self.logical, Watchdog::Rests, None).await?;
+                    reason
+                }
+            },
+        };
+        log::debug!("a query runs on the coordinator: {reason}");
+        Ok(Attempt {
+            plan,
+            place: Place::Coordinator(reason),
+            analyze: None,
+        })
     }
 
-    async fn plan_without(&self, skipped: &[&str]) -> Result<Plan> {
+    async fn in_stages(&self, mut plan: &Plan, lost: &[Url]) -> Result<Result<Attempt, String>> {
+        if plan.is::<CacheMemoryExec>() {
+            // It guards the caches of this process, and the workers use their own.
+            plan = plan.children()[0];
+        }
+        let analyze = plan.downcast_ref::<AnalyzeExec>();
+        let body = analyze.map_or(plan, AnalyzeExec::input).clone();
+        let workers = self.coordinator.roster.available(lost).await?;
+        let stages = stages::cut(body, &self.state, &self.planner.engine, workers.len()).await?;
+        Ok(stages.map(|stages| Attempt {
+            plan: stages,
+            place: Place::Workers(workers),
+            analyze: analyze.map(|_| plan.clone()),
+        }))
+    }
+
+    fn cluster_joins(&self) -> Arc<ClusterJoins> {
+        let rules = self
+            .state
+            .physical_optimizers()
+            .iter()
+            .filter(|rule| is_join_rule(rule));
+        let workers = self.coordinator.roster.expected();
+        let tasks = tasks::most_tasks(self.state.config_options(), workers);
+        Arc::new(ClusterJoins::new(rules.cloned().collect(), tasks))
+    }
+
+    /// Runs the session's own planner, with `joins` in place of its join rules.
+    async fn plan_with(
+        &self,
+        logical: &LogicalPlan,
+        watchdog: Watchdog,
+        joins: Option<&Arc<ClusterJoins>>,
+    ) -> Result<Plan> {
         let mut rules = self.state.physical_optimizers().to_vec();
-        rules.retain(|rule| !skipped.contains(&rule.name()));
+        rules.retain(|rule| watchdog == Watchdog::Judges || rule.name() != WATCHDOG_RULE);
+        if let Some(joins) = joins {
+            let position = rules
+                .iter()
+                .rposition(is_join_rule)
+                .map_or(rules.len(), |last| last + 1);
+            rules.insert(position, joins.clone());
+            rules.retain(|rule| !is_join_rule(rule));
+        }
         let state = SessionStateBuilder::new_from_existing(self.state.clone())
             .with_session_id(self.state.session_id().to_owned())
             .with_physical_optimizer_rules(rules)
@@ -176,45 +237,13 @@ impl Query {
             .build();
         self.planner
             .inner
-            .create_physical_plan(&self.logical, &state)
+            .create_physical_plan(logical, &state)
             .await
     }
+}
 
-    async fn distribute(&self, stock: Plan, lost: &[Url]) -> Result<Attempt> {
-        let analyze = stock.downcast_ref::<AnalyzeExec>();
-        let body = analyze.map_or(&stock, AnalyzeExec::input);
-        let reason = if file_scans(body).next().is_none() {
-            "it reads no files".into()
-        } else {
-            let workers = self.coordinator.roster.available(lost).await?;
-            match stages::cut(body.clone(), &self.state, &self.planner.engine, &workers).await? {
-                Ok(plan) => {
-                    return Ok(Attempt {
-                        plan,
-                        place: Place::Workers(workers),
-                        analyze: analyze.map(|_| stock.clone()),
-                    });
-                }
-                Err(reason) => reason,
-            }
-        };
-        log::debug!("a query runs on the coordinator: {reason}");
-        Ok(Attempt {
-            plan: self.with_local_joins(stock)?,
-            place: Place::Coordinator(reason),
-            analyze: None,
-        })
-    }
-
-    fn with_local_joins(&self, mut plan: Plan) -> Result<Plan> {
-        for rule in self.state.physical_optimizers() {
-            if JOIN_RULES.contains(&rule.name()) {
-                plan = rule.optimize(plan, self.state.config_options())?;
-            }
-        }
-        nodes(&plan).try_for_each(|node| node.check_invariants(InvariantLevel::Executable))?;
-        Ok(plan)
-    }
+fn is_join_rule(rule: &Rule) -> bool {
+    JOIN_RULES.contains(&rule.name())
 }
 
 fn has_rule(state: &SessionState, name: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Has the engine cut a plan into stages, with our passes before and after it.
+//! Has the engine cut a plan into stages, and finishes what depends on the cuts.
 
 use std::sync::Arc;
 
@@ -9,20 +9,19 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_distributed::{DistributedConfig, DistributedExec, SessionStateBuilderExt};
 use datafusion_joins::segmented_join::{
     SegmentedHashJoinExec, SegmentedJoinConfig, use_segmented_joins,
 };
-use url::Url;
 
-use super::{Planner, SEGMENTED_RULE, has_rule, portability};
+use super::{Planner, SEGMENTED_RULE, has_rule, portability, tasks};
 use crate::Plan;
+use crate::buckets::BucketSendExec;
 
 /// The engine's planner takes its input from another planner. This one hands it a finished plan.
 #[derive(Debug)]
@@ -51,89 +50,72 @@ pub(super) fn add_engine(builder: SessionStateBuilder) -> (SessionStateBuilder, 
     )
 }
 
-/// `stock` in stages for `workers`, or the reason why it stays on the coordinator.
+/// `plan` in stages for so many `workers`, or the reason why it stays on the coordinator.
 pub(super) async fn cut(
-    stock: Plan,
+    plan: Plan,
     state: &SessionState,
     engine: &Planner,
-    workers: &[Url],
+    workers: usize,
 ) -> Result<Result<Plan, String>> {
-    if let Some(reason) = portability::obstacle_in_scans(&stock) {
-        return Ok(Err(reason));
-    }
     let mut state = state.clone();
+    let tasks = tasks::most_tasks(state.config_options(), workers);
     let settings = DistributedConfig::from_config_options_mut(state.config_mut().options_mut())?;
+    settings.max_tasks_per_stage = tasks;
     // The passes that follow need every stage's task count at planning time.
     settings.dynamic_task_count = false;
-    if settings.max_tasks_per_stage == 0 {
-        // With one task a stage, the engine would leave a lone worker idle.
-        settings.max_tasks_per_stage = workers.len().max(2);
-    }
 
-    let plan = sort_after_ordered_exchanges(stock)?;
     state.config_mut().set_extension(Arc::new(HandedOver(plan)));
-    let mut plan = engine
+    let plan = engine
         .create_physical_plan(&LogicalPlan::default(), &state)
         .await?;
     if !plan.is::<DistributedExec>() {
-        return Ok(Err("one task is enough for it".into()));
+        return Ok(Err("no part of it can be divided among tasks".into()));
     }
 
+    let mut plan = plan.transform_up(with_task_count).data()?;
     let segmented = state
         .config_options()
         .extensions
         .get::<SegmentedJoinConfig>();
     if has_rule(&state, SEGMENTED_RULE) && segmented.is_some_and(|it| it.enabled) {
         // The rule finds no stock join left, and only drops promises that nothing relies on.
-        plan = use_segmented_joins(segment_joins(plan)?, state.config_options())?;
+        plan = use_segmented_joins(
+            plan.transform_up(segmented_join).data()?,
+            state.config_options(),
+        )?;
     }
     Ok(portability::obstacle_in_stages(&plan, &state.task_ctx())?.map_or(Ok(plan), Err))
 }
 
-/// A network shuffle interleaves what it receives, yet declares the order of the exchange that it
-/// replaces. A sort above it makes that true.
-fn sort_after_ordered_exchanges(plan: Plan) -> Result<Plan> {
-    plan.transform_up(|node| {
-        let exchange = node.downcast_ref::<RepartitionExec>();
-        let exchange = exchange.filter(|it| matches!(it.partitioning(), Partitioning::Hash(..)));
-        let (Some(exchange), Some(order)) = (exchange, node.output_ordering()) else {
-            return Ok(Transformed::no(node));
-        };
-        let mut input = exchange.input().clone();
-        if input.output_partitioning().partition_count() == 1 {
-            // An exchange of one partition would still declare the order, and the sort be skipped.
-            input = Arc::new(RepartitionExec::try_new(
-                input,
-                Partitioning::RoundRobinBatch(2),
-            )?);
-        }
-        let unordered = RepartitionExec::try_new(input, exchange.partitioning().clone())?;
-        let sort = SortExec::new(order.clone(), Arc::new(unordered));
-        Ok(Transformed::yes(
-            Arc::new(sort.with_preserve_partitioning(true)) as Plan,
-        ))
-    })
-    .data()
+/// Tells the sender of a bucket shuffle how many tasks receive. The engine has multiplied the
+/// partitions of its exchange by that number.
+fn with_task_count(node: Plan) -> Result<Transformed<Plan>> {
+    let exchange = node.downcast_ref::<RepartitionExec>();
+    let Some(send) = exchange.and_then(|it| it.input().downcast_ref::<BucketSendExec>()) else {
+        return Ok(Transformed::no(node));
+    };
+    let send = Arc::new(send.for_slots(node.output_partitioning().partition_count())?);
+    replace_children_if_necessary(node, vec![send]).map(Transformed::yes)
 }
 
-/// Swaps the operator of each join, and keeps every exchange. The engine has seen to it that a
+/// Swaps the operator of a join, and keeps every exchange. The engine has seen to it that a
 /// `CollectLeft` join gets its whole build side in each task, so only those become `Shared`.
-fn segment_joins(plan: Plan) -> Result<Plan> {
-    plan.transform_up(|node| {
-        let Some(join) = node.downcast_ref::<HashJoinExec>() else {
-            return Ok(Transformed::no(node));
-        };
-        let segmented = if join.mode == PartitionMode::Partitioned {
-            SegmentedHashJoinExec::partitioned(join)?
-        } else {
-            let build = match join.left().downcast_ref::<CoalescePartitionsExec>() {
-                Some(gather) if join.left().fetch().is_none() => gather.input(),
-                _ => join.left(),
-            };
-            let inputs = vec![build.clone(), join.right().clone()];
-            SegmentedHashJoinExec::shared(&join.builder().with_new_children(inputs)?.build()?)?
-        };
-        Ok(Transformed::yes(Arc::new(segmented) as Plan))
-    })
-    .data()
+fn segmented_join(node: Plan) -> Result<Transformed<Plan>> {
+    let node: Plan = match node.downcast_ref::<HashJoinExec>() {
+        Some(join) if join.mode == PartitionMode::Partitioned => {
+            Arc::new(SegmentedHashJoinExec::partitioned(join)?)
+        }
+        Some(join) => Arc::new(SegmentedHashJoinExec::shared(join)?),
+        None if tasks::as_shared_join(&node).is_some() => node,
+        None => return Ok(Transformed::no(node)),
+    };
+    // A shared table is built from all partitions at once.
+    let mut inputs: Vec<Plan> = node.children().into_iter().cloned().collect();
+    if let Some(gather) = inputs[0].downcast_ref::<CoalescePartitionsExec>()
+        && inputs[0].fetch().is_none()
+        && tasks::as_shared_join(&node).is_some()
+    {
+        inputs[0] = gather.input().clone();
+    }
+    replace_children_if_necessary(node, inputs).map(Transformed::yes)
 }

@@ -1,37 +1,78 @@
 //! Tells the engine how many tasks a stage may have, and which files each task reads.
 
-use datafusion::common::Result;
+use std::sync::Arc;
+
+use datafusion::common::{JoinType, Result};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::{Distribution, Partitioning};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedConfig,
     DistributedLeafExec, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
 };
 
-use crate::Plan;
+use datafusion_joins::bucket_join::{
+    BucketAggregateExec, BucketExchangeExec, BucketJoinConfig, BucketScanExec,
+};
+use datafusion_joins::replicated_read::ReplicatedReadExec;
+use datafusion_joins::segmented_join::{JoinMode, SegmentedHashJoinExec};
+
 use crate::scans::{as_file_scan, stored_bytes};
+use crate::{Plan, buckets};
+
+/// The most tasks in a stage. With only one, the engine would leave a lone worker idle.
+pub(super) fn most_tasks(options: &ConfigOptions, workers: usize) -> usize {
+    let settings = options.extensions.get::<DistributedConfig>();
+    let chosen = settings
+        .map(|it| it.max_tasks_per_stage)
+        .filter(|&tasks| tasks > 0);
+    chosen.unwrap_or(workers.max(2))
+}
+
+/// How many tasks `scan` would keep busy.
+pub(super) fn tasks_for(scan: &FileScanConfig, options: &ConfigOptions) -> usize {
+    let is_forced = options
+        .extensions
+        .get::<BucketJoinConfig>()
+        .is_some_and(|it| it.force);
+    let settings = options
+        .extensions
+        .get::<DistributedConfig>()
+        .filter(|_| !is_forced);
+    let share = settings.map_or(1, |it| it.file_scan_config_bytes_per_partition.max(1));
+    let partitions = options.execution.target_partitions.max(1);
+    let tasks = stored_bytes(scan).div_ceil(share).div_ceil(partitions);
+    tasks.max(if is_forced { 2 } else { 1 })
+}
 
 pub(super) fn task_count(
     event: DesiredTaskCountEvent,
 ) -> Option<Result<DesiredTaskCountEventResponse>> {
-    if needs_all_rows(event.plan) {
-        return Some(Ok(DesiredTaskCountEventResponse::maximum(1)));
-    }
-    let bytes = stored_bytes(as_file_scan(event.plan)?);
-    Some(tasks_for(bytes, event.session_config).map(DesiredTaskCountEventResponse::desired))
+    Some(Ok(if needs_all_rows(event.plan) {
+        DesiredTaskCountEventResponse::maximum(1)
+    } else if event.plan.is::<ReplicatedReadExec>() {
+        // The probe side decides, and every task gets this leaf as it is.
+        DesiredTaskCountEventResponse::desired(1)
+    } else {
+        DesiredTaskCountEventResponse::desired(tasks_for(
+            as_file_scan(event.plan)?,
+            event.session_config.options(),
+        ))
+    }))
 }
 
-fn tasks_for(bytes: usize, config: &SessionConfig) -> Result<usize> {
-    let share =
-        DistributedConfig::from_session_config(config)?.file_scan_config_bytes_per_partition;
-    Ok(bytes
-        .div_ceil(share.max(1))
-        .div_ceil(config.target_partitions())
-        .max(1))
+pub(super) fn as_shared_join(node: &Plan) -> Option<&SegmentedHashJoinExec> {
+    node.downcast_ref::<SegmentedHashJoinExec>()
+        .filter(|join| join.mode() == JoinMode::Shared)
+}
+
+/// Whether `node` works through groups of buckets, each of which is whole in one task.
+pub(super) fn is_bucket_operator(node: &Plan) -> bool {
+    let join = node.downcast_ref::<SegmentedHashJoinExec>();
+    node.is::<BucketAggregateExec>() || join.is_some_and(|join| join.pairing().is_some())
 }
 
 /// Whether `node` is right only if one task sees all of its rows.
@@ -43,6 +84,18 @@ fn needs_all_rows(node: &Plan) -> bool {
     let inputs = node.children();
     if is_single && node.fetch().is_some() {
         return true;
+    }
+    if is_bucket_operator(node) || node.is::<BucketExchangeExec>() {
+        return false;
+    }
+    if let Some(join) = as_shared_join(node).map(SegmentedHashJoinExec::definition) {
+        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
+        // Each task would emit the build rows that its own share of the probe side leaves over.
+        let emits_probe_rows = matches!(
+            join.join_type,
+            Inner | Right | RightSemi | RightAnti | RightMark
+        );
+        return !(emits_probe_rows && is_whole_in_each_task(join.left()));
     }
     if inputs.is_empty() {
         // A scan that declares where its keys lie would lose that in the split.
@@ -66,24 +119,36 @@ fn needs_all_rows(node: &Plan) -> bool {
     })
 }
 
-fn is_whole_in_each_task(input: &Plan) -> bool {
+pub(super) fn is_whole_in_each_task(input: &Plan) -> bool {
     let gather = input.downcast_ref::<CoalescePartitionsExec>();
-    gather
-        .map_or(input, |gather| gather.input())
-        .is::<BroadcastExec>()
+    let source = gather.map_or(input, |gather| gather.input());
+    source.is::<BroadcastExec>() || source.is::<ReplicatedReadExec>()
 }
 
 pub(super) fn split_leaf(
     event: ScaleUpLeafNodeEvent,
 ) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
-    let scan = as_file_scan(event.plan)?;
+    let (leaf, tasks) = (event.plan, event.task_count);
+    let scan = as_file_scan(leaf)?;
+    let bucketed = leaf.downcast_ref::<BucketScanExec>();
     let split = || {
-        if event.task_count == 1 {
-            return Ok(event.plan.clone());
+        if tasks == 1 {
+            return Ok(leaf.clone());
         }
-        let shares = split_scan(event.plan, scan, event.task_count)?.into_iter();
-        let shares = shares.map(|share| DataSourceExec::from_data_source(share) as Plan);
-        Ok(std::sync::Arc::new(DistributedLeafExec::try_new(event.plan.clone(), shares)?) as Plan)
+        let shares = match bucketed.and_then(|scan| Some((scan, scan.groups()?))) {
+            Some((scan, groups)) => buckets::split_scan(scan, groups, tasks)?,
+            None => {
+                let as_leaf = |share| {
+                    let stock: Plan = DataSourceExec::from_data_source(share);
+                    bucketed.map_or(Ok(stock.clone()), |scan| scan.around(stock))
+                };
+                split_scan(leaf, scan, tasks)?
+                    .into_iter()
+                    .map(as_leaf)
+                    .collect::<Result<_>>()?
+            }
+        };
+        Ok(Arc::new(DistributedLeafExec::try_new(leaf.clone(), shares)?) as Plan)
     };
     Some(split().map(ScaleUpLeafNodeEventResponse::new))
 }

@@ -12,6 +12,7 @@ use datafusion_distributed::{
     BytesCounterMetric, DistributedMetricsFormat, NetworkBoundaryExt, NetworkBroadcastExec,
     NetworkShuffleExec, display_plan_ascii, rewrite_distributed_plan_with_metrics,
 };
+use datafusion_joins::replicated_read::ReplicatedReadExec;
 use futures::TryStreamExt;
 
 use super::Batches;
@@ -74,6 +75,8 @@ impl Traffic {
                     &mut traffic.gather
                 };
                 *kind += sum(node, "bytes_transferred");
+            } else if node.is::<ReplicatedReadExec>() {
+                traffic.storage += sum(node, "storage_bytes");
             } else if let Some(scan) = as_file_scan(node) {
                 // Only Parquet counts what it reads; the other formats read their files whole.
                 traffic.storage += match scan.file_source.file_type() {

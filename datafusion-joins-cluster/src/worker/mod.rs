@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::{Result, config_datafusion_err, exec_datafusion_err};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{ExecuteTaskRequest, ProducerHead, TaskKey};
+use datafusion_joins::replicated_read::DimensionCache;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::ObjectStore;
@@ -45,6 +46,7 @@ type StoreOpener =
 pub struct Worker {
     security: Security,
     runtime: Arc<RuntimeEnv>,
+    cache: Option<DimensionCache>,
     customize: Customizer,
     open_store: StoreOpener,
 }
@@ -55,6 +57,7 @@ impl Worker {
         Self {
             security,
             runtime: Arc::default(),
+            cache: None,
             customize: Arc::new(|builder| builder),
             open_store: Arc::new(|access| async move { access.open() }.boxed()),
         }
@@ -78,6 +81,14 @@ impl Worker {
         }
     }
 
+    /// Keeps replicated tables in `cache`, in place of [`DimensionCache::global`].
+    pub fn with_cache(self, cache: DimensionCache) -> Self {
+        Self {
+            cache: Some(cache),
+            ..self
+        }
+    }
+
     /// Opens the stores that coordinators share with `open`, in place of [`StoreAccess::open`].
     pub fn with_store_opener<F>(
         self,
@@ -90,6 +101,14 @@ impl Worker {
             open_store: Arc::new(move |access| open(access).boxed()),
             ..self
         }
+    }
+
+    fn session(&self, builder: SessionStateBuilder) -> SessionState {
+        let mut builder = (self.customize)(builder);
+        if let Some(cache) = &self.cache {
+            builder = cache.install_on(builder);
+        }
+        datafusion_joins::install_on(builder).build()
     }
 
     /// Starts to listen. Any address but loopback is refused without a token. Port 0 picks a free one.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::FunctionRegistry;
-use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{
     DistributedConfig, DistributedExt, WorkerQueryContext, WorkerSessionBuilder,
 };
@@ -19,6 +19,7 @@ use url::{Position, Url};
 
 use super::{Worker, panics};
 use crate::StoreAccess;
+use crate::buckets::CheckedFiles;
 use crate::codec::JoinsCodec;
 use crate::link::Links;
 use crate::setup::TaskSetup;
@@ -31,14 +32,20 @@ type Store = Arc<dyn ObjectStore>;
 pub(super) struct TaskSessions {
     worker: Worker,
     links: Links,
+    checked_files: Arc<CheckedFiles>,
     open_stores: Mutex<VecDeque<(StoreAccess, Store)>>,
 }
 
 impl TaskSessions {
-    pub fn new(worker: Worker) -> Self {
+    pub fn new(mut worker: Worker) -> Self {
+        // Installing wraps the memory pool, so that cached tables make way. All tasks share one wrapper.
+        let builder = SessionStateBuilder::new().with_runtime_env(worker.runtime.clone());
+        let session = worker.session(builder);
+        Arc::make_mut(&mut worker.runtime).memory_pool = session.runtime_env().memory_pool.clone();
         Self {
             links: Links::new(worker.security.clone()),
             worker,
+            checked_files: Arc::default(),
             open_stores: Mutex::default(),
         }
     }
@@ -75,8 +82,9 @@ impl WorkerSessionBuilder for TaskSessions {
         let builder = JoinsCodec::install_on(task.builder.with_runtime_env(Arc::new(runtime)))
             .with_distributed_channel_resolver(self.links.clone())
             .with_distributed_worker_plan_rewrite_handler(panics::report_as_errors);
-        let mut state = datafusion_joins::install_on((self.worker.customize)(builder)).build();
+        let mut state = self.worker.session(builder);
 
+        state.config_mut().set_extension(self.checked_files.clone());
         let options = state.config_mut().options_mut();
         setup.apply(options)?;
         let rows = DistributedConfig::from_config_options(options)?.shuffle_batch_size;

@@ -29,7 +29,7 @@ pub fn every_join_type(left: &str, right: &str) -> Vec<String> {
     queries
 }
 
-async fn prefer_shuffles(cluster: &Cluster) {
+pub async fn prefer_shuffles(cluster: &Cluster) {
     cluster
         .set("datafusion.optimizer.hash_join_single_partition_threshold = 0")
         .await;

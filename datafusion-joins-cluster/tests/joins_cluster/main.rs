@@ -1,7 +1,9 @@
 //! Coordinators and workers in one process, talking over loopback. The tests with processes of their
 //! own are the command line's.
 
+mod buckets;
 mod cluster;
 mod faults;
 mod joins;
+mod replicas;
 mod setup;

@@ -18,6 +18,7 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_segmented_join::planning::replace_build_sides;
 
 use super::verdict::judge;
@@ -66,12 +67,19 @@ pub fn use_replicated_reads(
     if !config.enabled {
         return Ok(plan);
     }
-    replace_build_sides(plan, options, &mut |join| {
-        let Ok((subplan, files)) = judge(join, &config) else {
-            return Ok(None);
-        };
-        let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));
-        let read = ReplicatedReadExec::of_subplan(subplan, files)?;
-        Ok(Some(Arc::new(read.with_caches_table(!is_dated))))
-    })
+    replace_build_sides(plan, options, &mut |join| replica_for(join, &config))
+}
+
+/// The replicated read that can stand in for the build side of `join`, if there is one.
+#[doc(hidden)]
+pub fn replica_for(
+    join: &HashJoinExec,
+    config: &ReplicatedReadConfig,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let Ok((subplan, files)) = judge(join, config) else {
+        return Ok(None);
+    };
+    let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));
+    let read = ReplicatedReadExec::of_subplan(subplan, files)?;
+    Ok(Some(Arc::new(read.with_caches_table(!is_dated))))
 }

@@ -49,11 +49,18 @@ pub enum NotReplicated {
     },
     /// The table's provider gave this file without a version to pin.
     Unversioned(String),
+    /// The query runs on a cluster with `replicated_read.cache` off, where one read is faster than
+    /// one for each worker.
+    Uncached,
 }
 
 impl fmt::Display for NotReplicated {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Uncached => write!(
+                f,
+                "without the cache, every worker would read and decode it"
+            ),
             Self::Disabled => write!(f, "replicated reads are off"),
             Self::Bucketed => write!(f, "the join runs bucket by bucket"),
             Self::JoinType(join_type) => {
@@ -190,6 +197,8 @@ pub fn judge_files(
             return Err(NotReplicated::Scheme(scheme.into()));
         } else if size > limit {
             return Err(NotReplicated::TooLarge { size, limit });
+        } else if config.is_for_workers && !config.cache {
+            return Err(NotReplicated::Uncached);
         }
     }
     let pin = |meta: &object_store::ObjectMeta| match meta.e_tag.is_some() || meta.version.is_some()

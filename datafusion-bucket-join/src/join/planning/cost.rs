@@ -20,16 +20,38 @@ pub fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {
     Ok(statistics.num_rows.get_value().copied())
 }
 
+/// Of a value whose type does not tell.
+const USUAL_WIDTH: usize = 24;
+
+fn row_width(plan: &Plan) -> usize {
+    let schema = plan.schema();
+    let widths = schema
+        .fields()
+        .iter()
+        .map(|field| field.data_type().primitive_width());
+    widths.map(|width| width.unwrap_or(USUAL_WIDTH)).sum()
+}
+
 pub struct Sizes {
     rows: [Option<usize>; 2],
+    widths: [usize; 2],
+    /// How many copies of the build side a plain join sends, if the probe side then stays.
+    copies_sent: Option<usize>,
     /// Whether DataFusion found the build side small, which it may know by bytes alone.
     is_collected: bool,
     partitions: usize,
 }
 
 impl Sizes {
-    pub fn of(join: &HashJoinExec) -> Result<Self> {
+    pub fn of(join: &HashJoinExec, settings: &Settings) -> Result<Self> {
+        let is_broadcast =
+            join.mode == PartitionMode::CollectLeft && join.maintains_input_order()[1];
         Ok(Self {
+            widths: [row_width(join.left()), row_width(join.right())],
+            copies_sent: match (settings.replica)(join)? {
+                Some(_) => Some(0),
+                None => is_broadcast.then_some(settings.workers),
+            },
             rows: [estimated_rows(join.left())?, estimated_rows(join.right())?],
             is_collected: join.mode == PartitionMode::CollectLeft,
             partitions: join.properties().partitioning.partition_count(),
@@ -57,12 +79,14 @@ impl Sizes {
         );
         if settings.config.force {
             None
-        } else if is_small {
+        } else if settings.workers > 1 && routed.is_some_and(|routed| self.moves_more(routed)) {
             Some(UnusedLayout::SmallBuildSide)
         } else if settings.workers > 1 {
             // Across machines the bytes that stay count for more than idle cores.
             is_uneven(layout, settings.workers, settings.workers, 2.0)
                 .then_some(UnusedLayout::FewOrSkewedBuckets)
+        } else if is_small {
+            Some(UnusedLayout::SmallBuildSide)
         } else if layout.spec.count() == 1
             || is_uneven(
                 layout,
@@ -77,6 +101,19 @@ impl Sizes {
                 .filter(|&routed| self.is_larger(routed))
                 .map(|_| UnusedLayout::LargeRoutedSide)
         }
+    }
+
+    /// Whether routing a side moves more bytes between machines than the plain join. It never moves
+    /// more than a shuffle of both sides.
+    fn moves_more(&self, routed: Side) -> bool {
+        let bytes = |side: Side| Some(self.rows(side)?.saturating_mul(self.widths[side as usize]));
+        self.copies_sent.is_some_and(|copies| match routed {
+            Side::Build => copies == 0,
+            Side::Probe => {
+                let both = bytes(Side::Build).zip(bytes(Side::Probe));
+                both.is_none_or(|(build, probe)| probe > build.saturating_mul(copies))
+            }
+        })
     }
 
     fn is_larger(&self, side: Side) -> bool {

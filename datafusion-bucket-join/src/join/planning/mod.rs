@@ -15,6 +15,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_segmented_join::SegmentedJoinConfig;
 
 use crate::{BucketJoinConfig, BucketScanExec};
@@ -47,16 +48,20 @@ pub fn use_bucket_joins(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    use_bucket_joins_across(plan, options, 1)
+    use_bucket_joins_across(plan, options, 1, Box::new(|_| Ok(None)))
 }
 
+/// Gives the build side of a join as each machine can read it for itself, if it can.
+type Replicator = Box<dyn Fn(&HashJoinExec) -> Result<Option<Plan>>>;
+
 /// [`use_bucket_joins`] for a plan whose groups of buckets will be divided among `workers` machines.
-/// With more than one, a large build side is never shared, and routing a large side still pays.
+/// With more than one, a large build side is never shared, and the bytes moved decide.
 #[doc(hidden)]
 pub fn use_bucket_joins_across(
     plan: Plan,
     options: &ConfigOptions,
     workers: usize,
+    replica: Replicator,
 ) -> Result<Plan> {
     if !plan.exists(|node| Ok(node.is::<BucketScanExec>()))? {
         return Ok(plan);
@@ -66,6 +71,7 @@ pub fn use_bucket_joins_across(
         config: BucketJoinConfig::of(options),
         target_partitions: options.execution.target_partitions.max(1),
         workers: workers.max(1),
+        replica,
         shares_large_tables: workers <= 1 && segmented.is_some_and(|config| config.enabled),
     };
     rewrite::rewrite(&survey::survey(&plan, &settings)?, &settings)
@@ -75,6 +81,7 @@ struct Settings {
     config: BucketJoinConfig,
     target_partitions: usize,
     workers: usize,
+    replica: Replicator,
     /// Whether a plain join builds one table for all partitions, however large.
     shares_large_tables: bool,
 }

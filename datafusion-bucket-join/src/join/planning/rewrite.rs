@@ -143,7 +143,11 @@ impl Rewriter<'_> {
             }
             // A stock join would wait for all partitions to start, and these run one after another.
             Role::SharedJoin => {
-                let inputs = vec![self.unpinned(node, Side::Build)?, pinned(&node.inputs[1])?];
+                let build = match (self.0.replica)(cast(node)?)? {
+                    Some(replica) => replica,
+                    None => self.unpinned(node, Side::Build)?,
+                };
+                let inputs = vec![build, pinned(&node.inputs[1])?];
                 let join = cast::<HashJoinExec>(node)?
                     .builder()
                     .with_new_children(inputs)?;

@@ -57,7 +57,7 @@ pub fn choose(
         });
     }
 
-    let sizes = Sizes::of(join)?;
+    let sizes = Sizes::of(join, settings)?;
     let mut candidates = Vec::new();
     let mut unpaired = None;
     if let [Ok((build, _)), Ok((probe, _))] = &routes {

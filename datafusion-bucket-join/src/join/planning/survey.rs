@@ -142,7 +142,9 @@ fn of_scan(scan: &BucketScanExec) -> Option<Result<(Role, Layout), UnusedLayout>
 
 fn of_plain_join(join: &HashJoinExec, probe: &Node, settings: &Settings) -> Option<(Role, Layout)> {
     let follows_probe = join.maintains_input_order()[1];
-    let is_shared = join.mode == PartitionMode::CollectLeft || settings.shares_large_tables;
+    let is_shared = join.mode == PartitionMode::CollectLeft
+        || settings.shares_large_tables
+        || matches!((settings.replica)(join), Ok(Some(_)));
     let probe = probe.offer().ok().filter(|_| follows_probe && is_shared)?;
     let key = Key::joined([None, Some(&probe.key)], join);
     Some((

@@ -1,0 +1,60 @@
+//! The replicated read on the wire.
+
+use datafusion::common::Result;
+use datafusion_joins::replicated_read::{PinnedFile, ReplicatedReadExec};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use object_store::path::Path;
+use prost::Message;
+
+use super::{Decoder, Encoder};
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Replica {
+    #[prost(message, required, tag = "1")]
+    input: PhysicalPlanNode,
+    /// DataFusion's encoding of a scan leaves the versions out.
+    #[prost(message, repeated, tag = "2")]
+    files: Vec<File>,
+    #[prost(bool, tag = "3")]
+    caches_table: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct File {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(uint64, tag = "2")]
+    size: u64,
+    #[prost(string, tag = "3")]
+    version: String,
+}
+
+impl Replica {
+    pub fn new(read: &ReplicatedReadExec, encoder: &Encoder) -> Result<Self> {
+        let file = |file: &PinnedFile| File {
+            path: file.path.to_string(),
+            size: file.size,
+            version: file.version.clone(),
+        };
+        Ok(Self {
+            input: encoder.plan(read.input())?,
+            files: read.files().iter().map(file).collect(),
+            caches_table: read.caches_table(),
+        })
+    }
+
+    pub fn into_node(self, decoder: &Decoder) -> Result<ReplicatedReadExec> {
+        let file = |file: File| {
+            Ok(PinnedFile::new(
+                Path::parse(file.path)?,
+                file.size,
+                file.version,
+            ))
+        };
+        let files = self.files.into_iter().map(file).collect::<Result<_>>()?;
+        Ok(
+            ReplicatedReadExec::try_new(decoder.plan(&self.input)?, files)?
+                .with_caches_table(self.caches_table),
+        )
+    }
+}
