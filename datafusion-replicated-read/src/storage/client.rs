@@ -119,7 +119,14 @@ impl Client {
         let path = path.clone();
         let head = self.request(move |store| {
             let path = path.clone();
-            async move { store.head(&path).await }
+            async move {
+                let meta = store.head(&path).await?;
+                // A `PrefixStore` answers with the path beneath it.
+                Ok(ObjectMeta {
+                    location: path,
+                    ..meta
+                })
+            }
         });
         match head.await {
             Ok(meta) => {

@@ -330,6 +330,7 @@ impl ObjectStore for VersionedStore {
         match (options.head, self.0.role, self.pinned(path)) {
             (true, Role::Current, _) => {
                 let mut head = self.inner().get_opts(path, options).await?;
+                head.meta.location = path.clone();
                 head.meta = self.accept(head.meta)?;
                 Ok(head)
             }

@@ -209,3 +209,18 @@ async fn a_provider_that_lists_twice_while_planning_gets_two_listings() {
     let error = session.plan("SELECT 1").await.unwrap_err().to_string();
     assert!(error.contains("0 then 1"), "{error}");
 }
+
+#[tokio::test]
+async fn a_prefixed_store_whose_listings_lack_e_tags_is_checked() {
+    let lake = Lake::new().await;
+    lake.server.hide_e_tags();
+    lake.server
+        .put("under/dim/0.parquet", dimension(0..10, 3))
+        .await;
+    let session = Session::new(&lake.cache);
+    let store = object_store::prefix::PrefixStore::new(lake.server.store(), "under");
+    session.register_anonymous(Arc::new(store));
+    session.create(&["dim"]).await;
+    let sql = "SELECT sum(v) FROM dim JOIN range(100000) ON k = value";
+    assert_eq!(session.number(sql).await, 30);
+}
