@@ -16,6 +16,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter_pushdown::{
     ChildFilterDescription, FilterDescription, FilterPushdownPhase,
 };
@@ -42,6 +43,10 @@ impl PhysicalOptimizerRule for GuardedPushdown {
         if !SegmentedJoinConfig::of(options).enabled {
             return self.0.optimize(plan, options);
         }
+        let mut options = options.clone();
+        if plan.exists(|node| Ok(has_partial_bounds(node)))? {
+            options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        }
         let guarded = plan.transform_up(|node| {
             let schema = node.schema();
             Ok(
@@ -51,7 +56,7 @@ impl PhysicalOptimizerRule for GuardedPushdown {
                 },
             )
         })?;
-        let pushed = self.0.optimize(guarded.data, options)?;
+        let pushed = self.0.optimize(guarded.data, &options)?;
         let unguarded = pushed.transform_up(|node| {
             Ok(match node.downcast_ref::<Guard>() {
                 Some(guard) => Transformed::yes(guard.0.clone()),
@@ -68,6 +73,19 @@ impl PhysicalOptimizerRule for GuardedPushdown {
     fn schema_check(&self) -> bool {
         self.0.schema_check()
     }
+}
+
+/// DataFusion bounds a scan by an ungrouped aggregate's `min` and `max` so far, but leaves out those
+/// of expressions and those that are still NULL. That loses rows unless all read the same values.
+fn has_partial_bounds(node: &Plan) -> bool {
+    node.downcast_ref::<AggregateExec>()
+        .is_some_and(|aggregate| {
+            let functions = aggregate.aggr_expr();
+            let is_filtered = aggregate.filter_expr().iter().any(Option::is_some);
+            aggregate.group_expr().is_empty()
+                && (functions.windows(2))
+                    .any(|pair| is_filtered || pair[0].expressions() != pair[1].expressions())
+        })
 }
 
 fn uniquely_named(schema: &Schema) -> HashSet<usize> {

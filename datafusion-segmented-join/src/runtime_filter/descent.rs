@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -73,6 +73,19 @@ pub fn descend(node: &dyn ExecutionPlan, column: usize) -> Option<Descent> {
         only(column, Saving::Decoding)
     } else {
         None
+    }
+}
+
+/// Whether `node`, with a filter in these `places` beneath it, can put out rows that it otherwise
+/// would not: short groups, or rows that have lost their partners.
+pub fn invents_rows(node: &dyn ExecutionPlan, places: &[(usize, usize)]) -> bool {
+    use JoinType::{Inner, LeftSemi, RightSemi};
+    if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        *aggregate.mode() != AggregateMode::Partial
+    } else if let Some(join) = node.downcast_ref::<SegmentedHashJoinExec>() {
+        places.len() > 1 && !matches!(join.definition().join_type, Inner | LeftSemi | RightSemi)
+    } else {
+        windows_of(node).is_some()
     }
 }
 

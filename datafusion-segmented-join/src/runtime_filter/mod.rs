@@ -42,4 +42,7 @@ enum Saving {
     Predicate,
     /// A join, aggregate, sort or exchange.
     Operator,
+    /// The node beneath has lost some of the rows that the set rejects, so what it makes of the others
+    /// is wrong, and could make an expression fail. This filter never rests.
+    FalseErrors,
 }

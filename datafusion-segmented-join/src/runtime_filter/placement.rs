@@ -15,7 +15,7 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
 
-use super::descent::{descend, is_filterable, source_column};
+use super::descent::{descend, invents_rows, is_filterable, source_column};
 use super::{Filter, Publication, RuntimeFilterExec, Saving, parquet};
 use crate::{SegmentedHashJoinExec, SegmentedJoinConfig};
 
@@ -64,6 +64,12 @@ impl Placer {
                 staying.push(filter);
                 continue;
             };
+            if invents_rows(plan.as_ref(), &places) {
+                staying.push(Filter {
+                    saves: Saving::FalseErrors,
+                    ..filter.clone()
+                });
+            }
             for (input, column) in places {
                 let is_same = |other: &Filter| (other.id, other.column) == (filter.id, column);
                 if !beneath[input].iter().any(is_same) {
@@ -133,8 +139,10 @@ impl Placer {
         let can_save =
             |filter: &Filter| filter.saves > Saving::Decoding || parquet::can_filter(&input);
         // Another crate's node may be a build side whose table is cached, which a filter would prevent.
-        let may_be_cached =
-            is_build && !input.is::<DataSourceExec>() && !input.is::<AggregateExec>();
+        let may_be_cached = is_build
+            && !input.is::<DataSourceExec>()
+            && !input.is::<AggregateExec>()
+            && filters.iter().all(|it| it.saves < Saving::FalseErrors);
         if !filters.iter().any(can_save) || may_be_cached || input.boundedness().is_unbounded() {
             return Ok(input);
         }

@@ -30,6 +30,7 @@ impl Saving {
             Self::Decoding => f64::INFINITY,
             Self::Predicate => 0.75,
             Self::Operator => 0.2,
+            Self::FalseErrors => 0.0,
         }
     }
 }
@@ -47,6 +48,9 @@ impl Sieve {
             |(filter, rest): &(Filter, Rest)| rest.left == 0 && filter.saves > Saving::Decoding;
         let is_worth_trying = self.filters.iter().any(may_pay);
         let rows = batch.num_rows();
+        if rows == 0 {
+            return Ok(batch);
+        }
         let (mut kept, mut kept_rows, mut pays) = (None::<BooleanBuffer>, rows, false);
         for (filter, rest) in &mut self.filters {
             if rest.left > 0 || !is_worth_trying {
@@ -57,7 +61,10 @@ impl Sieve {
             let needed = filter.saves.break_even();
             let useful = Saving::Operator.break_even();
             let before = kept_rows;
-            if let Some(set) = sets.set(filter.id).filter(|_| share(before) >= useful) {
+            if let Some(set) = sets
+                .set(filter.id)
+                .filter(|_| share(before) >= useful.min(needed))
+            {
                 let present = set.contains(&Keys::new(&batch, &[filter.column]));
                 let present = kept.map_or(present.clone(), |kept| &kept & &present);
                 kept_rows = present.count_set_bits();

@@ -57,6 +57,26 @@ async fn rows_are_dropped_beneath_aggregates_joins_windows_and_unions() {
 }
 
 #[tokio::test]
+async fn the_bound_of_one_extreme_does_not_hide_another() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("f.parquet");
+    let path = path.display();
+    let ctx = installed(config(2));
+    execute(&ctx, &format!(
+        "SET segmented_join.segment_rows = 2;
+         SET datafusion.execution.batch_size = 4;
+         COPY (SELECT value * 7 % 1000 AS k, value AS a, value AS b, CASE WHEN value > 15000 THEN value END AS n
+             FROM range(20000)) TO '{path}';
+         CREATE EXTERNAL TABLE f STORED AS PARQUET LOCATION '{path}';
+         CREATE TABLE d AS SELECT value AS k FROM range(0, 1000, 100)"
+    )).await;
+    for (other, expected) in [("b + 1", "19901"), ("n", "19900")] {
+        let sql = format!("SELECT min(a) + max({other}) FROM d JOIN f USING (k)");
+        assert_eq!(run(&ctx, &sql).await.rows(), [expected], "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn a_selective_filter_runs_inside_the_parquet_scan() {
     let folder = TempDir::new().unwrap();
     let ctx = with_facts(3, &folder).await;
@@ -64,6 +84,34 @@ async fn a_selective_filter_runs_inside_the_parquet_scan() {
     let outcome = run(&ctx, sql).await;
     assert_eq!(outcome.rows(), ["100"]);
     assert_eq!(metric(&outcome.plan, "DataSourceExec", "output_rows"), 100);
+}
+
+#[tokio::test]
+async fn rows_that_were_dropped_cannot_make_an_expression_fail() {
+    let ctx = installed(config(1));
+    execute(&ctx,
+        "SET segmented_join.segment_rows = 2;
+         SET datafusion.execution.batch_size = 100;
+         CREATE TABLE d AS SELECT value AS k FROM range(1);
+         CREATE TABLE f AS SELECT CASE WHEN value < 200 AND value <> 50 THEN 0 ELSE 1 + value % 20 END AS k,
+             CASE WHEN value = 50 THEN 0 ELSE 1 END AS v FROM range(1000);
+         CREATE TABLE x AS SELECT CASE WHEN value = 7 THEN 7 ELSE 0 END AS k FROM range(100);
+         CREATE TABLE y AS SELECT value % 2 * 7 AS k, 1 AS w FROM range(1000)",
+    ).await;
+    for (probe, expected) in [
+        ("SELECT k, 1000 / sum(v) AS r FROM f GROUP BY k", "5"),
+        (
+            "SELECT k, 1000 / sum(v) OVER (PARTITION BY k) AS r FROM f",
+            "995",
+        ),
+        (
+            "SELECT x.k, 10 / coalesce(w, 0) AS r FROM x LEFT JOIN y ON x.k = y.k",
+            "495000",
+        ),
+    ] {
+        let sql = format!("SELECT sum(r) FROM d JOIN ({probe}) p USING (k)");
+        assert_eq!(run(&ctx, &sql).await.rows(), [expected], "{sql}");
+    }
 }
 
 #[tokio::test]
