@@ -117,6 +117,7 @@ impl BucketedTableBuilder {
             let files = catalog::accept(files, spec, columns.table_partition_cols())?;
             (columns::resolve(spec, &columns)?, columns, files)
         } else {
+            Manifest::refuse_partition(&folder).await?;
             let manifest = Manifest::read(&folder).await?;
             let spec = self.spec(state, manifest.as_ref())?;
             let files = folder.list(state, &spec).await;

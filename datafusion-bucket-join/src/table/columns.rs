@@ -12,6 +12,7 @@ use object_store::ObjectMeta;
 use super::folder::ListedFile;
 use super::footers::Footers;
 use crate::BucketSpec;
+use crate::write::plain_type;
 
 /// The union of the columns of `objects`.
 ///
@@ -126,4 +127,27 @@ pub(super) fn resolve(spec: &BucketSpec, columns: &TableSchema) -> Result<Bucket
         names.push(name);
     }
     BucketSpec::try_new(names, spec.count(), spec.hash().clone())
+}
+
+/// Refuses to add files of `schema` beside `object`, if the two could not be read as one table.
+pub(super) async fn check_addition(
+    footers: &Footers<'_>,
+    object: &ObjectMeta,
+    schema: &Schema,
+) -> Result<()> {
+    let plain = |field: &Field| field.clone().with_data_type(plain_type(field.data_type()));
+    for stored in footers.schema(object).await?.fields() {
+        if let Some((_, declared)) = schema.fields().find(stored.name())
+            && merge(&mut plain(declared), &plain(stored), object).is_err()
+        {
+            return plan_err!(
+                "cannot write column '{}' as {}: it is {} in {}",
+                stored.name(),
+                declared.data_type(),
+                stored.data_type(),
+                object.location
+            );
+        }
+    }
+    Ok(())
 }

@@ -130,6 +130,24 @@ impl BucketedTable {
             .ok_or_else(|| internal_datafusion_err!("Parquet is scanned by {}", plan.name()))
     }
 
+    /// Refuses to write beside a file whose columns have other types.
+    pub(crate) async fn check_types_against(
+        &self,
+        state: &dyn Session,
+        file: &PartitionedFile,
+    ) -> Result<()> {
+        let schema = self.columns.file_schema();
+        super::columns::check_addition(&self.footers(state)?, &file.object_meta, schema).await
+    }
+
+    fn footers<'a>(&'a self, state: &'a dyn Session) -> Result<Footers<'a>> {
+        Ok(Footers {
+            state,
+            store: state.runtime_env().object_store(&self.location)?,
+            format: &self.format,
+        })
+    }
+
     /// Adds what their footers say to `files`, and stops once they hold `enough_rows`.
     async fn describe(
         &self,
@@ -137,11 +155,7 @@ impl BucketedTable {
         files: Vec<(PartitionedFile, u32)>,
         enough_rows: Option<usize>,
     ) -> Result<Vec<PartitionedFile>> {
-        let footers = Footers {
-            state,
-            store: state.runtime_env().object_store(&self.location)?,
-            format: &self.format,
-        };
+        let footers = self.footers(state)?;
         let schema = self.columns.file_schema();
         let fingerprint = Arc::new(SchemaFingerprint::from_schema(schema));
         let mut files = stream::iter(files)

@@ -91,7 +91,7 @@ pub(super) fn cast_exactly(column: &ArrayRef, data_type: &DataType) -> Result<Ar
 }
 
 /// `data_type` without the choices that only matter in memory.
-pub(super) fn plain_type(data_type: &DataType) -> DataType {
+pub(crate) fn plain_type(data_type: &DataType) -> DataType {
     match value_type(data_type) {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,

@@ -95,6 +95,24 @@ impl Manifest {
         Ok(Some(serde_json::from_slice(&bytes).map_err(damaged)?))
     }
 
+    /// Refuses a partition of a table that has a manifest: a write there, and a read at the table's
+    /// root, would look for commit markers in different places.
+    pub async fn refuse_partition(folder: &Folder) -> Result<()> {
+        let mut above = folder.clone();
+        while above.root.filename().is_some_and(|name| name.contains('=')) {
+            above.root = above.root.parent().unwrap_or_default();
+            // The user may have no right to read there.
+            if let Ok(Some(_)) = Self::read(&above).await {
+                return plan_err!(
+                    "{} is a partition of the table at {}. Open that, and filter",
+                    folder.root,
+                    above.root
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Stores this manifest, unless `folder` has one. That one must then describe the same layout.
     pub(super) async fn establish(&self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
         let mut stored = Self::read(folder).await?;
@@ -108,7 +126,20 @@ impl Manifest {
                 return created;
             }
         }
-        stored.map_or(Ok(()), |stored| stored.admit(self, spec, folder))
+        let Some(stored) = stored else { return Ok(()) };
+        stored.admit(self, spec, folder)?;
+        for (old, new) in stored.partition_columns.iter().zip(&self.partition_columns) {
+            // Text reads any folder.
+            if old.data_type()? != new.data_type()? && old.data_type()? != DataType::Utf8 {
+                return plan_err!(
+                    "cannot write partition column '{}' as {}: {PATH} records {}",
+                    new.name,
+                    new.type_name,
+                    old.type_name
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Refuses the layout `declared`, whose spec is `spec`, if it differs from this one.

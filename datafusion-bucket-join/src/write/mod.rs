@@ -9,6 +9,8 @@ mod route;
 mod sink;
 mod sorter;
 
+pub(crate) use encoding::plain_type;
+
 use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
@@ -97,6 +99,9 @@ impl BucketedTable {
                 );
             }
             files.push(file.in_table(partition_columns)?);
+        }
+        if let Some((file, _)) = files.first() {
+            self.check_types_against(state, file).await?;
         }
         self.verify(state, &files).await
     }

@@ -57,7 +57,8 @@ pub fn on_partitioning(node: &dyn ExecutionPlan, input: usize) -> Reliance {
             Reliance::Never
         };
     }
-    let is_exchange = node.is::<RepartitionExec>()
+    let is_exchange = is_bucket_exchange(node)
+        || node.is::<RepartitionExec>()
         || node.is::<CoalescePartitionsExec>()
         || node.is::<SortPreservingMergeExec>();
     if is_exchange || node.is::<AnalyzeExec>() {
@@ -114,6 +115,7 @@ pub fn on_order(node: &dyn ExecutionPlan, input: usize) -> Reliance {
         return Reliance::PassedOn;
     }
     let is_known = is_join
+        || is_bucket_exchange(node)
         || works_row_by_row(node)
         || node.is::<RepartitionExec>()
         || node.is::<CoalescePartitionsExec>();
@@ -150,4 +152,9 @@ fn works_row_by_row(node: &dyn ExecutionPlan) -> bool {
 
 fn is_limit(node: &dyn ExecutionPlan) -> bool {
     node.is::<LocalLimitExec>() || node.is::<GlobalLimitExec>()
+}
+
+/// Its crate depends on this one, so its type cannot be named here.
+fn is_bucket_exchange(node: &dyn ExecutionPlan) -> bool {
+    node.name() == "BucketExchangeExec"
 }

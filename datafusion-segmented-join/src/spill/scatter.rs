@@ -22,7 +22,7 @@ const MAX_STAGED_BYTES: usize = 16 << 20;
 /// All tasks together stage at most this share of the memory limit.
 const STAGED_SHARE: usize = 16;
 /// Piles stay in memory until the pool is full to this share; the rest is for their readers.
-const RESIDENT_SHARE: usize = 2;
+const RESIDENT_SHARE: usize = 4;
 /// Bounds the addresses that many tiny batches take.
 const BYTES_PER_BATCH: usize = 256;
 

@@ -36,7 +36,7 @@ type Routing = Shared<BoxFuture<'static, Result<Arc<Mutex<Vec<Pile>>>, Arc<DataF
 /// Routes one input of a bucket shuffle join to the buckets of the other.
 ///
 /// The join reads its partitions one after another, so the whole input is routed first. It is held
-/// in the memory pool, and spills when that is half full. Rows for a bucket that the join does not
+/// in the memory pool, and spills when that is a quarter full. Rows for a bucket that the join does not
 /// need are dropped.
 #[derive(Debug)]
 pub struct BucketExchangeExec {

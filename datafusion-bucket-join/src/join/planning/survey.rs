@@ -142,8 +142,12 @@ fn of_scan(scan: &BucketScanExec) -> Option<Result<(Role, Layout), UnusedLayout>
 
 fn of_plain_join(join: &HashJoinExec, probe: &Node, settings: &Settings) -> Option<(Role, Layout)> {
     let follows_probe = join.maintains_input_order()[1];
+    // A larger table may spill, and each group of buckets would then read it again.
+    const MAX_SHARED_ROWS: usize = 1 << 20;
+    let rows = estimated_rows(join.left()).ok().flatten();
+    let is_modest = settings.config.force || rows.is_some_and(|rows| rows <= MAX_SHARED_ROWS);
     let is_shared = join.mode == PartitionMode::CollectLeft
-        || settings.shares_large_tables
+        || settings.shares_large_tables && is_modest
         || matches!((settings.replica)(join), Ok(Some(_)));
     let probe = probe.offer().ok().filter(|_| follows_probe && is_shared)?;
     let key = Key::joined([None, Some(&probe.key)], join);

@@ -246,3 +246,38 @@ async fn a_manifest_that_disagrees_or_cannot_be_understood_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_write_in_other_types_or_to_one_partition_is_refused() {
+    let lake = Lake::new();
+    let layout = options("k", 4, "spark");
+    lake.create(
+        "t",
+        "t",
+        &format!("(k INT, v INT, p INT) PARTITIONED BY (p) {layout}"),
+    )
+    .await;
+    lake.rows("INSERT INTO t VALUES (1, 1, 1)").await;
+    for (table, columns, row, name) in [
+        ("u", "v TEXT, p INT", "'x', 1", "'v'"),
+        ("w", "v INT, p TEXT", "1, 'x'", "'p'"),
+    ] {
+        lake.create(
+            table,
+            "t",
+            &format!("(k INT, {columns}) PARTITIONED BY (p)"),
+        )
+        .await;
+        assert_mentions(
+            &lake
+                .error(&format!("INSERT INTO {table} VALUES (1, {row})"))
+                .await,
+            &[name, "Int32"],
+        );
+        assert_eq!(lake.row("SELECT k + v + p FROM t").await, "3");
+    }
+    assert_mentions(
+        &lake.refusal("t/p=1", &layout).await,
+        &["is a partition of"],
+    );
+}
