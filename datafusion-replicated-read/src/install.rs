@@ -1,8 +1,9 @@
 //! Puts the settings, the rule, the cache and its wrappers into a session.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
@@ -33,6 +34,15 @@ pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .install_on(builder)
 }
 
+/// The registry that installing left in a session, so that a runtime put in later is noticed.
+struct Wrapped(Weak<dyn ObjectStoreRegistry>);
+
+impl Wrapped {
+    fn is_in(&self, runtime: &RuntimeEnv) -> bool {
+        std::ptr::addr_eq(self.0.as_ptr(), Arc::as_ptr(&runtime.object_store_registry))
+    }
+}
+
 impl DimensionCache {
     /// [`install`] with this cache, in place of any other.
     pub fn install(&self, ctx: &SessionContext) {
@@ -42,6 +52,8 @@ impl DimensionCache {
             let mut rules = state.physical_optimizers().iter();
             rules.any(|rule| rule.name() == ReplicatedReadRule.name())
                 && Self::of(state.config()).is_some_and(|cache| cache.is(self))
+                && (state.config().get_extension::<Wrapped>())
+                    .is_some_and(|it| it.is_in(state.runtime_env()))
                 && shedding(&state.runtime_env().memory_pool, self).is_none()
         };
         if !is_complete {
@@ -53,6 +65,7 @@ impl DimensionCache {
     pub fn install_on(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
         let config = builder.config().get_or_insert_default();
         let has_cache = Self::of(config).is_some_and(|cache| cache.is(self));
+        let wrapped = config.get_extension::<Wrapped>();
         config.set_extension(Arc::new(self.clone()));
         set_table_cache(config, Arc::new(ReplicatedTables));
         let settings = ReplicatedReadConfig::of(config.options());
@@ -63,7 +76,10 @@ impl DimensionCache {
             .iter()
             .any(|rule| rule.name() == ReplicatedReadRule.name());
         let runtime = builder.runtime_env().get_or_insert_default();
-        *runtime = Arc::new(self.wrap_runtime(runtime, has_rule && has_cache));
+        let has_registry = has_cache && wrapped.is_some_and(|it| it.is_in(runtime));
+        *runtime = Arc::new(self.wrap_runtime(runtime, has_registry));
+        let wrapped = Wrapped(Arc::downgrade(&runtime.object_store_registry));
+        (builder.config().get_or_insert_default()).set_extension(Arc::new(wrapped));
         functions::register(builder.table_functions().get_or_insert_default());
         if !has_rule {
             let clock = Arc::new(ClockWatch::default());

@@ -46,7 +46,8 @@ impl QueryPlanner for VersionCheckingPlanner {
             .get_list_files_cache()
             .filter(|_| config.enabled)
         {
-            listings.clear();
+            // Not `clear`: another query could put an older listing back before this one looks.
+            listings.update_cache_limit(0);
         }
         let tables = listed_tables(logical, &config)?;
         let clock = self

@@ -44,6 +44,8 @@ async fn a_file_added_removed_or_replaced_is_seen_by_the_next_query() {
         .set("datafusion.runtime.list_files_cache_limit", "1M")
         .await;
     assert_eq!(session.number(JOIN).await, 20_000);
+    let caches = &session.ctx.runtime_env().cache_manager;
+    assert_eq!(caches.get_list_files_cache_limit(), 0);
     lake.server.put("dim/1.parquet", dimension(0..10, 5)).await;
     assert_eq!(session.number(JOIN).await, 20_500);
     lake.server

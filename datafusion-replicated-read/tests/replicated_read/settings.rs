@@ -105,3 +105,19 @@ async fn settings_are_shown_and_bad_values_are_refused() {
         .unwrap_err();
     assert!(error.to_string().contains("max_table_size"), "{error}");
 }
+
+#[test]
+fn installing_again_wraps_a_runtime_that_came_later() {
+    use datafusion::execution::SessionStateBuilder;
+    use datafusion::execution::object_store::ObjectStoreUrl;
+    use datafusion_replicated_read::install_on;
+
+    let template = install_on(SessionStateBuilder::new()).build();
+    let derived = SessionStateBuilder::from(template).with_runtime_env(Default::default());
+    let runtime = install_on(derived).build().runtime_env().clone();
+    let url = ObjectStoreUrl::parse("s3://lake").unwrap();
+    let store = std::sync::Arc::new(object_store::memory::InMemory::new());
+    runtime.register_object_store(url.as_ref(), store);
+    let store = format!("{:?}", runtime.object_store(&url).unwrap());
+    assert!(store.starts_with("VersionedStore"), "{store}");
+}
