@@ -21,6 +21,7 @@ Examples:
   dfjoin --tables data/                         Open the REPL on a folder of Parquet tables
   dfjoin --tables data/ -m 2g -f report.sql     Run a script within 2 GiB
   dfjoin --tables data/ --local-workers 3       Run queries on three worker processes
+  dfjoin --tables data/ -c \"EXPLAIN JOINS SELECT ...\"   Say how each join runs, and why
   dfjoin --format csv -c \"SELECT * FROM 'orders.parquet'\" > orders.csv";
 
 /// SQL on Apache DataFusion, with warehouse joins.

@@ -9,13 +9,16 @@ mod cache;
 mod cluster;
 mod demo;
 mod error;
+mod join_report;
 mod output;
+mod progress;
 mod repl;
 mod script;
 mod session;
 mod shell;
 mod size;
 mod stores;
+mod suggest;
 mod tables;
 mod watchdog;
 // Shared with this repository's benchmarks; not a stable interface.

@@ -20,10 +20,12 @@ use datafusion_cli::print_options::{MaxRows, PrintOptions};
 use futures::TryStreamExt;
 
 use crate::error::{Error, Result};
+use crate::progress;
 use crate::session::Planned;
 
 /// Writes a line to standard error. If that is closed, there is nobody to tell.
 pub(crate) fn note(line: impl Display) {
+    progress::erase();
     let _ = writeln!(io::stderr(), "{line}");
 }
 
@@ -33,6 +35,7 @@ pub(crate) fn print_line(line: impl Display) -> Result<()> {
 }
 
 fn write_out(bytes: &[u8]) -> Result<()> {
+    progress::erase();
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
@@ -49,6 +52,7 @@ pub(crate) async fn print_result(
 ) -> Result<()> {
     let task = Arc::new(statement.rows.task_ctx());
     let plan = statement.rows.create_physical_plan().await?;
+    progress::follow(&plan);
     let endless = plan.boundedness().is_unbounded();
     if endless && plan.pipeline_behavior() == EmissionType::Final {
         let cause = "the query gives its result only when its input ends, and that is unbounded";

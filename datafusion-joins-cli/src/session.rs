@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool,
 };
@@ -22,7 +23,9 @@ use datafusion_cli::pool_type::PoolType;
 use crate::args::{EngineArgs, ResourceArgs};
 use crate::cache;
 use crate::cluster::Cluster;
+use crate::join_report::{self, Request};
 use crate::stores::Stores;
+use crate::suggest;
 use crate::watchdog;
 
 pub(crate) struct Session {
@@ -70,8 +73,20 @@ impl Session {
     /// Plans one statement. Every statement passes through here, as the user wrote it.
     pub(crate) async fn plan(&self, sql: &str) -> Result<Planned> {
         log::debug!("planning {sql}");
-        let state = self.ctx.state();
+        let (state, report) = (self.ctx.state(), Request::parse(sql));
+        let sql = report.as_ref().map_or(sql, |report| report.query);
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+        let suggestion = suggest::for_statement(&statement, &state);
+        let planned = self.plan_statement(state, statement, report).await;
+        planned.map_err(|error| suggest::added_to(error, suggestion))
+    }
+
+    async fn plan_statement(
+        &self,
+        state: SessionState,
+        statement: Statement,
+        report: Option<Request<'_>>,
+    ) -> Result<Planned> {
         let shows_setting = matches!(&statement, Statement::Statement(inner)
             if matches!(**inner, ast::Statement::ShowVariable { .. }));
 
@@ -81,6 +96,13 @@ impl Session {
         let mut plan = state.statement_to_plan(statement).await?;
         self.stores.open_for_plan(&mut plan).await?;
 
+        if let Some(Request { analyze, .. }) = report {
+            let rows = join_report::report(&self.ctx, plan, analyze).await?;
+            return Ok(Planned {
+                rows,
+                show_in_full: true,
+            });
+        }
         let show_in_full = shows_setting
             || matches!(
                 plan,

@@ -12,6 +12,7 @@ use datafusion_joins::join_watchdog::with_statement;
 use crate::args::Args;
 use crate::error::{Error, Result};
 use crate::output::{note, print_result};
+use crate::progress;
 use crate::repl;
 use crate::script::Script;
 use crate::session::Session;
@@ -118,6 +119,6 @@ impl Shell {
             let planned = self.session.plan(sql).await?;
             print_result(planned, &self.print, started).await
         };
-        with_statement(sql, work).await
+        progress::shown_during(with_statement(sql, work)).await
     }
 }

@@ -42,6 +42,8 @@ use datafusion::prelude::SessionContext;
 
 pub use config::SegmentedJoinConfig;
 pub use exec::{BucketPairing, JoinMode, SegmentedHashJoinExec};
+#[doc(hidden)]
+pub use ordering::estimated_size;
 pub use planning::rule::{SegmentedJoinRule, use_segmented_joins};
 #[doc(hidden)]
 pub use runtime_filter::{RuntimeFilterExec, add_runtime_filters};

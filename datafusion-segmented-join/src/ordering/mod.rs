@@ -111,3 +111,9 @@ fn rewrite_each(
         .transform_up(|node| Ok(rewrite(&node)?.map_or(Transformed::no(node), Transformed::yes)));
     Ok(rewritten?.data)
 }
+
+/// The rows and bytes that `plan` is estimated to give, before runtime filters.
+pub fn estimated_size(plan: &Arc<dyn ExecutionPlan>) -> Option<(usize, usize)> {
+    let size = Estimator::default().of(plan)?.size();
+    Some((size.rows as usize, (size.rows * size.width) as usize))
+}

@@ -14,7 +14,9 @@ use datafusion::datasource::physical_plan::{
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, conjunction};
+use datafusion::physical_expr::{
+    DynamicFilterTracking, PhysicalExpr, PhysicalExprRef, conjunction,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::{Filter, Publisher};
@@ -40,7 +42,16 @@ pub fn filtered(
     joins: &Arc<Publisher>,
 ) -> Option<Arc<dyn ExecutionPlan>> {
     let (config, source) = as_parquet(node)?;
-    if !source.table_schema().virtual_columns().is_empty() {
+    // The scan's pruning hints become row filters too, which is safe only for those that are final.
+    let is_changing = |hint| {
+        matches!(
+            DynamicFilterTracking::classify(&hint),
+            DynamicFilterTracking::Watching(_)
+        )
+    };
+    if source.filter().is_some_and(is_changing)
+        || !source.table_schema().virtual_columns().is_empty()
+    {
         return None;
     }
     let statistics = config.statistics();
@@ -59,15 +70,14 @@ pub fn filtered(
     let mut candidates: Vec<_> = candidates.collect();
     candidates.sort_by(|left, right| left.0.total_cmp(&right.0));
 
-    let max_share: f64 = std::env::var("XSHARE").map_or(MAX_SHARE, |s| s.parse().unwrap());
     let (mut left, mut predicates) = (1.0, Vec::new());
     for (share, predicate) in candidates {
-        if left > max_share {
+        if left > MAX_SHARE {
             left *= share;
             predicates.push(predicate);
         }
     }
-    if left > max_share || predicates.len() >= node.schema().fields().len() {
+    if left > MAX_SHARE || predicates.len() >= node.schema().fields().len() {
         return None;
     }
     let predicate = conjunction(predicates.into_iter().chain(source.filter()));

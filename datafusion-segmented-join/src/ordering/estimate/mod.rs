@@ -33,6 +33,7 @@ pub use keys::KeyMatch;
 
 use super::Plan;
 use super::cost::Size;
+use crate::{RuntimeFilterExec, SegmentedHashJoinExec};
 
 /// Keeps products of row counts finite.
 pub const MAX_ROWS: f64 = 1e30;
@@ -238,7 +239,8 @@ impl Estimator {
 fn operator(plan: &Plan, inputs: &[Rc<Estimate>]) -> Option<Estimate> {
     let (input, schema) = (inputs.first()?, plan.schema());
     let sides = || [&*inputs[0], &*inputs[1]];
-    if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+    let ours = plan.downcast_ref().map(SegmentedHashJoinExec::definition);
+    if let Some(join) = ours.or(plan.downcast_ref()) {
         let output = Pairing::new(sides(), join.on(), join.filter()).output(join.join_type);
         Some(output.select(join.projection.as_deref()))
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
@@ -258,8 +260,9 @@ fn operator(plan: &Plan, inputs: &[Rc<Estimate>]) -> Option<Estimate> {
         Estimate::union(inputs)
     } else {
         // Sorts, limits, windows and their like.
-        let keeps_rows =
-            plan.fetch().is_some() || matches!(plan.cardinality_effect(), CardinalityEffect::Equal);
+        let keeps_rows = plan.fetch().is_some()
+            || plan.is::<RuntimeFilterExec>()
+            || matches!(plan.cardinality_effect(), CardinalityEffect::Equal);
         let keeps_columns = (schema.fields()).starts_with(plan.children()[0].schema().fields());
         (keeps_rows && keeps_columns).then(|| Estimate::clone(input).extended_to(&schema))
     }

@@ -1,0 +1,86 @@
+//! What feeds one side of a join.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{human_readable_count, human_readable_size};
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_joins::bucket_join::BucketScanExec;
+use datafusion_joins::replicated_read::ReplicatedReadExec;
+use datafusion_joins::segmented_join::estimated_size;
+
+use super::Plan;
+
+const MAX_SOURCES: usize = 4;
+const MAX_COLUMNS: usize = 2;
+
+/// The files or tables that `input` reads, then its estimated size.
+pub fn describe(input: &Plan) -> String {
+    let mut lines = Vec::new();
+    let _ = input.apply(|node| {
+        if node.children().is_empty() && !lines.contains(&source(node.as_ref())) {
+            lines.push(source(node.as_ref()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    if lines.len() > MAX_SOURCES {
+        let more = lines.drain(MAX_SOURCES - 1..).count();
+        lines.push(format!("and {more} more"));
+    }
+    lines.push(match estimated_size(input) {
+        Some((rows, bytes)) => format!(
+            "~{} rows, {}",
+            human_readable_count(rows),
+            human_readable_size(bytes)
+        ),
+        None => "size unknown".to_owned(),
+    });
+    lines.join("\n")
+}
+
+/// A physical plan has no table names, so a source goes by its file or folder, or else its columns.
+pub fn source(leaf: &dyn ExecutionPlan) -> String {
+    if let Some(scan) = leaf.downcast_ref::<BucketScanExec>() {
+        return source(scan.stock_scan());
+    } else if let Some(replica) = leaf.downcast_ref::<ReplicatedReadExec>() {
+        return source(
+            chain(replica.input())
+                .last()
+                .unwrap_or(replica.input())
+                .as_ref(),
+        );
+    }
+    let files = leaf.downcast_ref::<DataSourceExec>();
+    let files = files.and_then(|scan| scan.data_source().downcast_ref::<FileScanConfig>());
+    files.and_then(common_name).unwrap_or_else(|| {
+        let schema = leaf.schema();
+        let mut names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
+        if names.len() > MAX_COLUMNS {
+            names.splice(MAX_COLUMNS.., ["..."]);
+        }
+        format!("({})", names.join(", "))
+    })
+}
+
+fn common_name(scan: &FileScanConfig) -> Option<String> {
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let paths = files.map(|file| file.path().as_ref().split('/').collect::<Vec<_>>());
+    let common = paths.reduce(|mut common, path| {
+        common.truncate(common.iter().zip(path).take_while(|(a, b)| *a == b).count());
+        common
+    })?;
+    let table = common.into_iter().take_while(|part| !part.contains('='));
+    table.last().map(String::from)
+}
+
+/// `input`, and the nodes beneath it for as long as there is only one way down.
+pub fn chain(input: &Plan) -> impl Iterator<Item = &Plan> {
+    std::iter::successors(Some(input), |node| match node.children()[..] {
+        [only] => Some(only),
+        _ => None,
+    })
+}
+
+pub fn replica(build: &Plan) -> Option<&ReplicatedReadExec> {
+    chain(build).last()?.downcast_ref()
+}
