@@ -24,7 +24,7 @@ use crate::args::{EngineArgs, ResourceArgs};
 use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
-use crate::stores::Stores;
+use crate::stores::{Stores, without_store_options};
 use crate::suggest;
 use crate::watchdog;
 
@@ -72,7 +72,7 @@ impl Session {
 
     /// Plans one statement. Every statement passes through here, as the user wrote it.
     pub(crate) async fn plan(&self, sql: &str) -> Result<Planned> {
-        log::debug!("planning {sql}");
+        log::debug!("planning {}", without_store_options(sql));
         let (state, report) = (self.ctx.state(), Request::parse(sql));
         let sql = report.as_ref().map_or(sql, |report| report.query);
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;

@@ -16,6 +16,7 @@ use crate::progress;
 use crate::repl;
 use crate::script::Script;
 use crate::session::Session;
+use crate::stores::without_store_options;
 use crate::tables::register_tables;
 
 /// A session, and how its results are printed.
@@ -119,6 +120,6 @@ impl Shell {
             let planned = self.session.plan(sql).await?;
             print_result(planned, &self.print, started).await
         };
-        progress::shown_during(with_statement(sql, work)).await
+        progress::shown_during(with_statement(without_store_options(sql), work)).await
     }
 }

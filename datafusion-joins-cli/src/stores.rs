@@ -73,11 +73,17 @@ impl Stores {
             return Ok(());
         };
         let store = location.object_store();
-        let (prefix, entries) = match self.buckets.lock().await.get(store.as_str()) {
-            Some(options) => ("aws", with_environment(options.clone()).entries()),
+        let aws = self.buckets.lock().await.get(store.as_str()).cloned();
+        let aws = aws.map(with_environment);
+        let (prefix, entries) = match &aws {
+            Some(options) => ("aws", options.entries()),
             None => ("gcp", select::<GcpOptions>(options)?.entries()),
         };
         let mut access = StoreAccess::new(store.as_str())?;
+        // `entries` leaves this one out.
+        if let Some(skip) = aws.and_then(|options| options.skip_signature) {
+            access = access.with_option("aws.skip_signature", skip.to_string());
+        }
         for entry in entries {
             if let Some(value) = entry.value {
                 access = access.with_option(format!("{prefix}.{}", entry.key), value);
@@ -124,7 +130,12 @@ impl Stores {
                 }
                 Ok(())
             }
-            LogicalPlan::Copy(copy) => self.open(&copy.output_url, &copy.options).await,
+            LogicalPlan::Copy(copy) => {
+                self.open(&copy.output_url, &copy.options).await?;
+                // The optimizer logs a COPY with its options.
+                copy.options.retain(|key, _| !is_store_option(key));
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -133,7 +144,7 @@ impl Stores {
         let location = ListingTableUrl::parse(location)?;
         let url: &Url = location.as_ref();
         let mut store_options = options.clone();
-        store_options.retain(|key, _| key.starts_with("aws.") || key.starts_with("gcp."));
+        store_options.retain(|key, _| is_store_option(key));
         let store_url = location.object_store().to_string();
         // A new store would have to prove its access, and read its footers, all over again.
         let is_unchanged = store_options.is_empty()
@@ -269,6 +280,17 @@ impl Stores {
         }
         Ok(location.to_string())
     }
+}
+
+fn is_store_option(key: &str) -> bool {
+    key.starts_with("aws.") || key.starts_with("gcp.")
+}
+
+/// `sql` for a log: it ends before any `OPTIONS` that may hold a store's keys.
+pub(crate) fn without_store_options(sql: &str) -> &str {
+    let lower = sql.to_ascii_lowercase();
+    let has_keys = |at: &usize| lower[*at..].contains("aws.") || lower[*at..].contains("gcp.");
+    &sql[..lower.find("options").filter(has_keys).unwrap_or(sql.len())]
 }
 
 /// Opens, on a worker, a store that a session has shared.

@@ -16,9 +16,9 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{
-    ChannelResolver, CoordinatorToWorkerMsg, ExecuteTaskRequest, GetWorkerInfoRequest,
-    GetWorkerInfoResponse, MaybeEncoded, SetPlanRequest, TaskMetrics, WorkerChannel,
-    WorkerToCoordinatorMsg,
+    ChannelResolver, CoordinatorToWorkerMsg, DistributedConfig, ExecuteTaskRequest,
+    GetWorkerInfoRequest, GetWorkerInfoResponse, MaybeEncoded, ProducerHead, SetPlanRequest,
+    TaskMetrics, WorkerChannel, WorkerToCoordinatorMsg,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -195,9 +195,16 @@ impl WorkerChannel for Link {
         metrics: ExecutionPlanMetricsSet,
         task: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        let streams = self.client.execute_task(headers, request, metrics, task);
-        let streams = streams.await.map_err(self.naming())?.into_iter();
+        let (requests, task) = split_gather(request, task)?;
+        let mut streams: Vec<BoxStream<'static, Result<RecordBatch>>> = Vec::new();
+        for request in requests {
+            let (headers, metrics) = (headers.clone(), metrics.clone());
+            let call = self.client.execute_task(headers, request, metrics, &task);
+            let answer = call.await;
+            streams.extend(answer.map_err(self.naming())?);
+        }
         Ok(streams
+            .into_iter()
             .map(|it| it.map_err(self.naming()).boxed())
             .collect())
     }
@@ -211,6 +218,32 @@ impl WorkerChannel for Link {
             .await
             .map_err(self.naming())
     }
+}
+
+/// The partitions of one call share a buffer. A merge that waits for one of them would wait for ever
+/// once the others have filled it, so a gather makes a call for each, with a share of the buffer.
+fn split_gather(
+    request: ExecuteTaskRequest,
+    task: &Arc<TaskContext>,
+) -> Result<(Vec<ExecuteTaskRequest>, Arc<TaskContext>)> {
+    let partitions = request.target_partition_start..request.target_partition_end;
+    if partitions.len() < 2 || !matches!(request.producer_head, ProducerHead::None) {
+        return Ok((vec![request], task.clone()));
+    }
+    let mut config = task.session_config().clone();
+    let settings = DistributedConfig::from_config_options_mut(config.options_mut())?;
+    let budget = &mut settings.worker_connection_buffer_budget_bytes;
+    *budget = (*budget / partitions.len()).max(1);
+    let share = TaskContext::default()
+        .with_session_config(config)
+        .with_runtime(task.runtime_env());
+    let requests = partitions.map(|partition| ExecuteTaskRequest {
+        task_key: request.task_key,
+        target_partition_start: partition,
+        target_partition_end: partition + 1,
+        producer_head: ProducerHead::None,
+    });
+    Ok((requests.collect(), Arc::new(share)))
 }
 
 fn idle_metrics(request: &SetPlanRequest) -> Result<TaskMetrics> {

@@ -46,7 +46,13 @@ fn on_buckets(join: &Plan) -> Vec<String> {
     });
     let mut notes: Vec<_> = unused.collect();
     let ours = join.downcast_ref::<SegmentedHashJoinExec>();
+    // A scan that is divided among a cluster's tasks cannot be seen from here.
+    let is_hidden = join.children().into_iter().any(|side| {
+        let leaf = input::chain(side).last();
+        leaf.is_some_and(|leaf| leaf.name() == "DistributedLeafExec")
+    });
     if notes.is_empty()
+        && !is_hidden
         && hash_join(join).is_some()
         && ours.and_then(SegmentedHashJoinExec::pairing).is_none()
     {

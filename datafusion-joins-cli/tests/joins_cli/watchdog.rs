@@ -62,3 +62,13 @@ fn a_rejected_replacement_keeps_the_old_table() {
     );
     assert!(outcome.stdout.contains("s\nkept"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_finding_does_not_log_a_stores_keys() {
+    let sql = "SET join_watchdog.action = 'reject';
+        COPY (SELECT * FROM range(100000) a, range(100000) b(other)) TO 'out.parquet'
+        OPTIONS ('aws.secret_access_key' 'hunter2')";
+    let outcome = Dfjoin::new().csv(&["-c", sql]);
+    assert!(!outcome.stderr.contains("hunter2"), "{}", outcome.stderr);
+    assert_eq!(outcome.code, Some(1));
+}

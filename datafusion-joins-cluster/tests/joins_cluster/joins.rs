@@ -128,6 +128,20 @@ async fn what_needs_all_rows_gets_them() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_merge_of_more_rows_than_a_buffer_holds_ends() {
+    let cluster = Cluster::new(2).await;
+    cluster.fact_and_dim().await;
+    cluster.set("datafusion.execution.batch_size = 16").await;
+    cluster
+        .set("distributed.worker_connection_buffer_budget_bytes = 1")
+        .await;
+    let sql = "SELECT k, id FROM fact ORDER BY id % 4, id";
+    let patience = std::time::Duration::from_secs(60);
+    let plan = tokio::time::timeout(patience, cluster.check_distributed(sql)).await;
+    assert!(plan.unwrap().contains("SortPreservingMergeExec"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_join_spills_on_workers() {
     let runtime = || {
         RuntimeEnvBuilder::new()
