@@ -144,11 +144,11 @@ async fn star_strategies(server: &S3Server, args: &Args) -> Result<Vec<Strategy>
         ),
         strategy("segmented shuffle", false, vec![off], "NetworkShuffleExec"),
         strategy(
-            "replicated, no cache",
+            "replicated uncached",
             false,
             vec![no_cache, always],
             "ReplicatedReadExec",
         ),
-        strategy("replicated, warm", false, Vec::new(), "ReplicatedReadExec"),
+        strategy("replicated warm", false, Vec::new(), "ReplicatedReadExec"),
     ])
 }
