@@ -118,18 +118,18 @@ async fn rows_that_were_dropped_cannot_make_an_expression_fail() {
 async fn a_filter_that_rejects_little_or_is_switched_off_changes_nothing() {
     let folder = TempDir::new().unwrap();
     let ctx = with_facts(1, &folder).await;
-    let sql = "SELECT count(*) FROM all_keys JOIN (SELECT DISTINCT k FROM facts) f ON all_keys.k = f.k WHERE all_keys.k % 100 > 0";
+    let sql = "SELECT count(*) FROM all_keys JOIN (SELECT k FROM groups JOIN facts USING (g)) f ON all_keys.k = f.k WHERE concat(all_keys.k, '') <> '7'";
     let outcome = run(&ctx, sql).await;
     assert!(outcome.text().contains("RuntimeFilterExec"));
     assert_eq!(
         (outcome.rows(), rejected(&outcome)),
-        (vec!["1980".into()], 0)
+        (vec!["19990".into()], 0)
     );
 
     execute(&ctx, "SET segmented_join.runtime_filters = false").await;
     let outcome = run(&ctx, sql).await;
     assert!(!outcome.text().contains("RuntimeFilterExec"));
-    assert_eq!(outcome.rows(), ["1980"]);
+    assert_eq!(outcome.rows(), ["19990"]);
 }
 
 #[tokio::test]
