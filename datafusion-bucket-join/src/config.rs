@@ -53,7 +53,7 @@ impl FromStr for Verify {
 /// let settings = BucketJoinConfig::default().with_verify(Verify::Full);
 /// let config = SessionConfig::new().with_option_extension(settings);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct BucketJoinConfig {
     /// Whether joins use bucket layouts. Buckets are pruned either way.
@@ -91,9 +91,9 @@ impl BucketJoinConfig {
     }
 
     /// The settings in `options`, or the defaults if it has none.
-    pub fn of(options: &ConfigOptions) -> Self {
+    pub(crate) fn of(options: &ConfigOptions) -> Self {
         let config = options.extensions.get::<Self>();
-        config.copied().unwrap_or_default()
+        config.cloned().unwrap_or_default()
     }
 }
 
@@ -111,7 +111,7 @@ impl ExtensionOptions for BucketJoinConfig {
     }
 
     fn cloned(&self) -> Box<dyn ExtensionOptions> {
-        Box::new(*self)
+        Box::new(self.clone())
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {

@@ -48,11 +48,12 @@ use datafusion::prelude::SessionContext;
 use datafusion_segmented_join::planning;
 
 pub use config::{BucketJoinConfig, Verify};
-pub use join::{
-    BucketAggregateExec, BucketExchangeExec, BucketJoinRule, UnusedLayout, use_bucket_joins,
-};
+pub use join::UnusedLayout;
 #[doc(hidden)]
-pub use join::{BucketRoute, Pairing, Placement, Side, use_bucket_joins_across};
+pub use join::{
+    BucketAggregateExec, BucketExchangeExec, BucketJoinRule, BucketRoute, Pairing, Placement, Side,
+    use_bucket_joins, use_bucket_joins_across,
+};
 pub use scan::{BucketScanExec, BucketScanParts};
 pub use spec::BucketSpec;
 pub use table::{BucketCatalog, BucketFile, BucketedTable, BucketedTableBuilder};

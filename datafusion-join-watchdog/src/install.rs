@@ -19,6 +19,8 @@ use crate::watchdog::Watchdog;
 pub(crate) const RULE_NAME: &str = "join_watchdog";
 
 /// Installs a default [`Watchdog`] in `ctx`, unless it has one.
+///
+/// All that is registered is kept, except prepared statements.
 pub fn install(ctx: &SessionContext) {
     rebuild(ctx, install_on);
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -71,6 +72,19 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     pub engine: EngineArgs,
+}
+
+/// Puts a space before SQL that starts with a `--` comment, which clap would take for a flag.
+pub(crate) fn unlike_a_flag(argument: OsString) -> OsString {
+    let Some(rest) = argument.to_str().and_then(|it| it.strip_prefix("--")) else {
+        return argument;
+    };
+    let name = rest.split('=').next().unwrap_or_default();
+    let is_name = name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace);
+    match !is_name && rest.contains('\n') {
+        true => format!(" --{rest}").into(),
+        false => argument,
+    }
 }
 
 #[derive(Debug, clap::Subcommand)]

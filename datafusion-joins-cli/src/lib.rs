@@ -3,6 +3,14 @@
 //! The formats, line editor, table functions and object store builders are datafusion-cli's.
 //! The statement loop is this crate's own, so that a failed statement stops a script, standard
 //! output carries results alone, and an S3 endpoint is never swapped for Amazon's.
+//!
+//! The library serves the binary and this repository's benchmarks. It is not a stable interface.
+//!
+//! ```
+//! let command_line = ["dfjoin", "-c", "SELECT * FROM range(3) a JOIN range(2) b USING (value)"];
+//! let status = datafusion_joins_cli::run(command_line.map(Into::into));
+//! assert_eq!(status, std::process::ExitCode::SUCCESS);
+//! ```
 
 mod args;
 mod cache;
@@ -36,8 +44,9 @@ use crate::args::{Args, Subcommand};
 use crate::error::{Error, Result};
 
 /// Runs `dfjoin` with a command line, program name first, and returns its exit status.
+#[doc(hidden)]
 pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let args = Args::parse_from(command_line);
+    let args = Args::parse_from(command_line.into_iter().map(args::unlike_a_flag));
     show_warnings();
     match run_to_end(args) {
         Ok(()) | Err(Error::OutputClosed) => ExitCode::SUCCESS,

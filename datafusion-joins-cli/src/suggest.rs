@@ -1,23 +1,25 @@
 //! Names the setting or option that a mistyped one was probably meant to be.
 
+use datafusion::config::{ConfigFileType, ExtensionOptions, TableOptions};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use datafusion_cli::object_storage::{AwsOptions, GcpOptions};
 
 /// Below this likeness, from 0 to 1, a suggestion is more likely noise than help.
 const MIN_LIKENESS: f64 = 0.7;
 const BUCKET_OPTIONS: [&str; 3] = ["bucket.columns", "bucket.count", "bucket.hash"];
+/// datafusion-cli takes these, but leaves them out of its `entries`.
+const UNLISTED_OPTIONS: [&str; 3] = ["aws.skip_signature", "aws.oss.endpoint", "aws.cos.endpoint"];
 
 /// A sentence for the error of `statement`, if it names an unknown setting or table option that is
 /// close to a known one.
 pub(crate) fn for_statement(statement: &Statement, state: &SessionState) -> Option<String> {
     let (given, known) = match statement {
         Statement::Statement(statement) => (vec![setting_in(statement)?], settings(state)),
-        Statement::CreateExternalTable(table) => {
-            let given = table.options.iter().map(|(name, _)| name.clone());
-            (given.collect(), BUCKET_OPTIONS.map(String::from).to_vec())
-        }
+        Statement::CreateExternalTable(table) => (names_of(&table.options), table_options()),
+        Statement::CopyTo(copy) => (names_of(&copy.options), table_options()),
         _ => return None,
     };
     let meant = given
@@ -52,6 +54,35 @@ fn settings(state: &SessionState) -> Vec<String> {
     let mut entries = state.config_options().entries();
     entries.extend(state.runtime_env().config_entries());
     entries.into_iter().map(|entry| entry.key).collect()
+}
+
+/// DataFusion gives a name without a prefix to the format. One with `::` is for a single column.
+fn names_of(options: &[(String, ast::Value)]) -> Vec<String> {
+    let names = options.iter().map(|(name, _)| name);
+    let in_full = |name: &String| match name.contains('.') {
+        true => name.clone(),
+        false => format!("format.{name}"),
+    };
+    names.filter(|it| !it.contains("::")).map(in_full).collect()
+}
+
+fn table_options() -> Vec<String> {
+    let mut known = BUCKET_OPTIONS.map(String::from).to_vec();
+    for format in [
+        ConfigFileType::CSV,
+        ConfigFileType::JSON,
+        ConfigFileType::PARQUET,
+    ] {
+        let mut options = TableOptions::new();
+        options.set_config_format(format);
+        known.extend(options.entries().into_iter().map(|entry| entry.key));
+    }
+    let (aws, gcp) = (AwsOptions::default(), GcpOptions::default());
+    for (prefix, entries) in [("aws", aws.entries()), ("gcp", gcp.entries())] {
+        known.extend(entries.iter().map(|it| format!("{prefix}.{}", it.key)));
+    }
+    known.extend(UNLISTED_OPTIONS.map(String::from));
+    known
 }
 
 fn closest<'a>(name: &str, known: &'a [String]) -> Option<&'a String> {

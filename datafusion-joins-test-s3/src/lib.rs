@@ -2,6 +2,13 @@
 //!
 //! `s3s-fs` serves a temporary folder, behind a thin layer that counts requests and adds latency and
 //! faults. It lists no ETags and ignores `If-Match`, as some real stores do.
+//!
+//! This crate serves the others of datafusion-joins, and may change in any release.
+//!
+//! ```
+//! let server = datafusion_joins_test_s3::S3Server::start();
+//! assert!(server.endpoint().starts_with("http://127.0.0.1:"));
+//! ```
 
 mod front;
 

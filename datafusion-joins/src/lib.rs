@@ -26,7 +26,8 @@ pub use datafusion_segmented_join as segmented_join;
 
 /// Installs every feature on an existing context.
 ///
-/// The context keeps its tables, functions, rules and settings. A second call changes nothing.
+/// The context keeps its tables, functions, rules and settings, but not its prepared statements.
+/// Installing again adds nothing.
 pub fn install(ctx: &SessionContext) {
     segmented_join::install(ctx);
     bucket_join::install(ctx);

@@ -20,7 +20,7 @@ pub(crate) const DEFAULT_SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", 
 /// let config = SessionConfig::new().with_option_extension(settings);
 /// # Ok::<(), datafusion::error::DataFusionError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ReplicatedReadConfig {
     /// Whether small build sides are replicated.

@@ -39,11 +39,12 @@ mod storage;
 pub use cache::CacheMemoryExec;
 pub use cache::{CacheEntry, CacheLayer, DimensionCache, DimensionCacheBuilder};
 pub use config::ReplicatedReadConfig;
-pub use exec::{PinnedFile, ReplicatedReadExec};
-pub use install::{install, install_on};
 #[doc(hidden)]
-pub use planning::replica_for;
-pub use planning::{
-    JoinVerdict, NotReplicated, ReplicatedReadRule, replication_verdicts, use_replicated_reads,
-};
+pub use exec::PinnedFile;
+pub use exec::ReplicatedReadExec;
+pub use install::{install, install_on};
+use planning::ReplicatedReadRule;
+pub use planning::{JoinVerdict, NotReplicated, replication_verdicts};
+#[doc(hidden)]
+pub use planning::{replica_for, use_replicated_reads};
 pub use storage::register_store;

@@ -18,7 +18,7 @@ const MAX_SEGMENT_ROWS: usize = 1 << 30;
 /// let config = SessionConfig::new().with_option_extension(settings);
 /// # Ok::<(), datafusion::error::DataFusionError>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SegmentedJoinConfig {
     /// Whether hash joins are replaced.
@@ -113,7 +113,7 @@ impl SegmentedJoinConfig {
         let config = options
             .extensions
             .get::<Self>()
-            .copied()
+            .cloned()
             .unwrap_or_default();
         Self {
             segment_rows: 1 << config.segment_rows.clamp(1, MAX_SEGMENT_ROWS).ilog2(),
@@ -142,7 +142,7 @@ impl ExtensionOptions for SegmentedJoinConfig {
     }
 
     fn cloned(&self) -> Box<dyn ExtensionOptions> {
-        Box::new(*self)
+        Box::new(self.clone())
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
@@ -152,21 +152,22 @@ impl ExtensionOptions for SegmentedJoinConfig {
                 config_datafusion_err!("segmented_join.{key} must be true or false, not '{value}'")
             })
         };
+        let old = self.clone();
         *self = match key {
-            "enabled" => self.with_enabled(switch()?),
-            "runtime_filters" => self.with_runtime_filters(switch()?),
+            "enabled" => old.with_enabled(switch()?),
+            "runtime_filters" => old.with_runtime_filters(switch()?),
             "segment_rows" => {
                 // DataFusion's sizes (64K, 1M) are powers of two as well.
                 let rows = text.parse().ok().or_else(|| {
                     SessionContext::parse_capacity_limit(key, &text.to_ascii_uppercase()).ok()
                 });
-                self.with_segment_rows(rows.ok_or_else(|| bad_segment_rows(value))?)?
+                old.with_segment_rows(rows.ok_or_else(|| bad_segment_rows(value))?)?
             }
-            "reorder_joins" => self.with_reorder_joins(switch()?),
-            "move_semi_joins" => self.with_move_semi_joins(switch()?),
-            "choose_build_side" => self.with_choose_build_side(switch()?),
-            "aggregate_early" => self.with_aggregate_early(switch()?),
-            "stream_not_in" => self.with_stream_not_in(switch()?),
+            "reorder_joins" => old.with_reorder_joins(switch()?),
+            "move_semi_joins" => old.with_move_semi_joins(switch()?),
+            "choose_build_side" => old.with_choose_build_side(switch()?),
+            "aggregate_early" => old.with_aggregate_early(switch()?),
+            "stream_not_in" => old.with_stream_not_in(switch()?),
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return config_err!(

@@ -25,6 +25,7 @@ mod hardware;
 mod join;
 mod memory;
 mod ordering;
+#[doc(hidden)]
 pub mod planning;
 mod runtime_filter;
 mod spill;
@@ -41,10 +42,14 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
 
 pub use config::SegmentedJoinConfig;
-pub use exec::{BucketPairing, JoinMode, SegmentedHashJoinExec};
+#[doc(hidden)]
+pub use exec::BucketPairing;
+pub use exec::{JoinMode, SegmentedHashJoinExec};
 #[doc(hidden)]
 pub use ordering::estimated_size;
-pub use planning::rule::{SegmentedJoinRule, use_segmented_joins};
+use planning::rule::SegmentedJoinRule;
+#[doc(hidden)]
+pub use planning::rule::use_segmented_joins;
 #[doc(hidden)]
 pub use runtime_filter::{RuntimeFilterExec, add_runtime_filters};
 #[doc(hidden)]

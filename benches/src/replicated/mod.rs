@@ -43,7 +43,7 @@ enum Workload {
 
 pub async fn run(args: Args) -> Result<()> {
     let lake = Lake {
-        server: S3Server::start(),
+        server: S3Server::for_test(),
         latency: Duration::from_millis(args.latency),
         tables: Vec::new(),
     };

@@ -155,6 +155,7 @@ impl BucketScanExec {
 
     /// The size of the files to be read in each bucket, the null bucket included. It is 0 for a
     /// bucket that is empty or pruned.
+    #[doc(hidden)]
     pub fn bucket_bytes(&self) -> Vec<u64> {
         let mut bytes = vec![0; self.spec().total_buckets()];
         for file in self.files() {

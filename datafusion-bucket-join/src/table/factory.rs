@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Column, Result, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigFileType;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::provider::DefaultTableFactory;
@@ -70,13 +71,14 @@ impl TableProviderFactory for BucketedTableFactory {
         options.set_config_format(ConfigFileType::PARQUET);
         options.alter_with_string_hash_map(&others)?;
 
+        let declared = command.schema.inner();
+        let partitions = command.table_partition_cols.iter();
         let mut builder = BucketedTable::builder(location)
             .with_parquet_options(options.parquet)
-            .with_partition_columns(&command.table_partition_cols);
+            .with_partition_columns(partitions.map(|name| column_name(name, declared)));
         if !ours.is_empty() {
             builder = builder.with_spec(spec(&ours, &BucketHashes::of(state.config()))?);
         }
-        let declared = command.schema.inner();
         if !declared.fields().is_empty() {
             builder = builder.with_schema(declared.clone());
         }
@@ -95,6 +97,16 @@ impl TableProviderFactory for BucketedTableFactory {
             column_defaults: command.column_defaults.clone(),
         };
         Ok(Arc::new(table))
+    }
+}
+
+/// DataFusion hands on a partition column as it was typed, but normalises the declared columns.
+fn column_name(typed: &str, declared: &Schema) -> String {
+    let normalised = Column::from_qualified_name(typed).name;
+    let is_declared = |name| declared.fields().find(name).is_some();
+    match typed.starts_with(['"', '`']) || (is_declared(&normalised) && !is_declared(typed)) {
+        true => normalised,
+        false => typed.to_owned(),
     }
 }
 

@@ -85,6 +85,18 @@ fn a_mistyped_setting_or_option_suggests_the_right_one() {
             "CREATE EXTERNAL TABLE t (k INT) STORED AS PARQUET LOCATION 't/' OPTIONS ('bucket.colums' 'k')",
             "bucket.columns",
         ),
+        (
+            "CREATE EXTERNAL TABLE t (k INT) STORED AS CSV LOCATION 't/' OPTIONS (has_heder true)",
+            "format.has_header",
+        ),
+        (
+            "COPY (VALUES (1)) TO 'a.parquet' OPTIONS ('format.compresion' 'snappy')",
+            "format.compression",
+        ),
+        (
+            "CREATE EXTERNAL TABLE t (k INT) STORED AS CSV LOCATION 't/' OPTIONS ('aws.regoin' 'x')",
+            "aws.region",
+        ),
     ] {
         Dfjoin::new()
             .csv(&["-c", sql])

@@ -31,7 +31,7 @@ use crate::{Plan, buckets};
 pub(super) struct ClusterJoins {
     /// The join rules of the session, in its order.
     rules: Vec<Rule>,
-    tasks: usize,
+    pub tasks: usize,
     stays_local: Mutex<Option<String>>,
 }
 
@@ -96,7 +96,7 @@ impl PhysicalOptimizerRule for ClusterJoins {
     }
 }
 
-fn why_local(plan: &Plan, options: &ConfigOptions) -> Option<String> {
+pub(super) fn why_local(plan: &Plan, options: &ConfigOptions) -> Option<String> {
     match file_scans(plan).map(|scan| tasks_for(scan, options)).max() {
         None => Some("it reads no files".into()),
         Some(1) => Some("one task is enough for it".into()),

@@ -4,6 +4,7 @@
 //! [`stages`] cuts the result. A query that stays on the coordinator gets the plan that it would
 //! have without a cluster.
 
+mod broadcast;
 mod explain;
 mod joins;
 mod portability;
@@ -30,6 +31,7 @@ use url::Url;
 use crate::codec::JoinsCodec;
 use crate::query::ClusterExec;
 use crate::{Coordinator, Plan};
+use broadcast::BroadcastOrShuffle;
 use joins::ClusterJoins;
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
@@ -40,6 +42,7 @@ const REPLICATED_RULE: &str = "replicated_read";
 const SEGMENTED_RULE: &str = "segmented_join";
 const JOIN_RULES: [&str; 3] = [BUCKET_RULE, REPLICATED_RULE, SEGMENTED_RULE];
 const WATCHDOG_RULE: &str = "join_watchdog";
+const EXCHANGE_RULE: &str = "EnsureRequirements";
 
 pub(crate) fn install_on(
     mut builder: SessionStateBuilder,
@@ -228,6 +231,10 @@ impl Query {
                 .map_or(rules.len(), |last| last + 1);
             rules.insert(position, joins.clone());
             rules.retain(|rule| !is_join_rule(rule));
+            if let Some(position) = rules.iter().position(|rule| rule.name() == EXCHANGE_RULE) {
+                let tasks = joins.tasks;
+                rules.insert(position, Arc::new(BroadcastOrShuffle { tasks }));
+            }
         }
         let state = SessionStateBuilder::new_from_existing(self.state.clone())
             .with_session_id(self.state.session_id().to_owned())

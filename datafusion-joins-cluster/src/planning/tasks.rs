@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{JoinType, Result};
+use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
@@ -20,6 +20,7 @@ use datafusion_joins::bucket_join::{
 use datafusion_joins::replicated_read::ReplicatedReadExec;
 use datafusion_joins::segmented_join::{JoinMode, SegmentedHashJoinExec};
 
+use super::broadcast::emits_probe_rows;
 use crate::scans::{as_file_scan, stored_bytes};
 use crate::{Plan, buckets};
 
@@ -89,13 +90,8 @@ fn needs_all_rows(node: &Plan) -> bool {
         return false;
     }
     if let Some(join) = as_shared_join(node).map(SegmentedHashJoinExec::definition) {
-        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         // Each task would emit the build rows that its own share of the probe side leaves over.
-        let emits_probe_rows = matches!(
-            join.join_type,
-            Inner | Right | RightSemi | RightAnti | RightMark
-        );
-        return !(emits_probe_rows && is_whole_in_each_task(join.left()));
+        return !(emits_probe_rows(join.join_type) && is_whole_in_each_task(join.left()));
     }
     if inputs.is_empty() {
         // A scan that declares where its keys lie would lose that in the split.

@@ -75,6 +75,31 @@ async fn every_join_type_runs_on_the_segmented_operator() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_cheaper_of_broadcast_and_shuffle_is_taken() {
+    // DataFusion would shuffle `big` and broadcast `small`, however many workers there are.
+    for (workers, build, probe, is_broadcast) in [
+        (2, "big", "huge", true),
+        (5, "big", "huge", false),
+        (2, "small", "big", true),
+        (5, "small", "big", false),
+    ] {
+        let cluster = Cluster::new(workers).await;
+        for (name, rows) in [("small", 100_000), ("big", 140_000), ("huge", 420_000)] {
+            let query = format!("SELECT value AS id FROM range({rows})");
+            cluster.table(name, 2, &query).await;
+        }
+        let sql = format!("SELECT count(*), sum(p.id) FROM {build} b JOIN {probe} p USING (id)");
+        let plan = cluster.check_distributed(&sql).await;
+        let exchanges = ["NetworkBroadcastExec", "NetworkShuffleExec"].map(|it| plan.contains(it));
+        assert_eq!(exchanges, [is_broadcast, !is_broadcast], "{plan}");
+
+        prefer_shuffles(&cluster).await;
+        let plan = cluster.check_distributed(&sql).await;
+        assert!(!plan.contains("NetworkBroadcastExec"), "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_needs_all_rows_gets_them() {
     let cluster = Cluster::new(3).await;
     cluster.fact_and_dim().await;

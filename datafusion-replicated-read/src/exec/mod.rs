@@ -63,8 +63,7 @@ impl PinnedFile {
 /// Reads a small table whole, in pinned versions, through the [`DimensionCache`].
 ///
 /// It is a leaf of one partition, and every `execute` gives all the rows, so any number of tasks may
-/// run it. [`Self::input`], [`Self::files`] and [`Self::caches_table`] are all that another process
-/// needs to build it again. The store and the cache are those of the task that runs it.
+/// run it. The store and the cache are those of the task that runs it.
 #[derive(Clone, Debug)]
 pub struct ReplicatedReadExec {
     subplan: Subplan,
@@ -80,6 +79,7 @@ pub struct ReplicatedReadExec {
 impl ReplicatedReadExec {
     /// Replicates `input`, a stock scan of files under any filters and projections. `files` gives the
     /// version of each file that it scans.
+    #[doc(hidden)]
     pub fn try_new(input: Arc<dyn ExecutionPlan>, files: Vec<PinnedFile>) -> Result<Self> {
         let subplan = Subplan::of(&input)
             .map_err(|reason| plan_datafusion_err!("cannot replicate this plan: {reason}"))?;
@@ -116,22 +116,26 @@ impl ReplicatedReadExec {
     }
 
     /// Sets [`Self::caches_table`].
+    #[doc(hidden)]
     pub fn with_caches_table(mut self, caches_table: bool) -> Self {
         self.caches_table = caches_table;
         self
     }
 
     /// The stock plan that gives the same rows, in any number of partitions. It is never executed.
+    #[doc(hidden)]
     pub fn input(&self) -> &Arc<dyn ExecutionPlan> {
         &self.input
     }
 
     /// The files, in the versions that every reader sees.
+    #[doc(hidden)]
     pub fn files(&self) -> &[PinnedFile] {
         &self.files
     }
 
     /// Whether a table built from these rows may be kept. Not if they depend on the time of the query.
+    #[doc(hidden)]
     pub fn caches_table(&self) -> bool {
         self.caches_table
     }

@@ -26,9 +26,8 @@ use super::{Query, probed};
 use crate::{ReplicatedReadConfig, ReplicatedReadExec};
 
 /// The physical optimizer rule around [`use_replicated_reads`], named `replicated_read`.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct ReplicatedReadRule;
+#[derive(Debug)]
+pub(crate) struct ReplicatedReadRule;
 
 impl PhysicalOptimizerRule for ReplicatedReadRule {
     fn optimize(

@@ -41,6 +41,7 @@ pub enum NotReplicated {
     /// This URL scheme is not in `replicated_read.schemes`.
     Scheme(String),
     /// The files are larger than `replicated_read.max_table_size`.
+    #[non_exhaustive]
     TooLarge {
         /// The bytes of the files.
         size: u64,

@@ -149,7 +149,8 @@ async fn each_refusal_has_its_reason() {
         .await;
     assert_eq!(join("dim").await, None);
     session.set("replicated_read.max_table_size", "1K").await;
-    assert_eq!(join("dim").await, Some(TooLarge { size, limit: 1024 }));
+    let declined = join("dim").await;
+    assert!(matches!(declined, Some(TooLarge { size: it, limit: 1024, .. }) if it == size));
     let explained = session
         .text("EXPLAIN SELECT * FROM dim JOIN fact USING (k)")
         .await;

@@ -64,17 +64,20 @@ pub struct SegmentedHashJoinExec {
 
 impl SegmentedHashJoinExec {
     /// Joins in [`JoinMode::Shared`], with any partitioning of either input.
+    #[doc(hidden)]
     pub fn shared(join: &HashJoinExec) -> Result<Self> {
         Self::new(join.builder(), Strategy::Shared, true, true)
     }
 
     /// Joins in [`JoinMode::Partitioned`]. The inputs must be partitioned alike by the keys.
+    #[doc(hidden)]
     pub fn partitioned(join: &HashJoinExec) -> Result<Self> {
         Self::new(join.builder(), Strategy::Partitioned, true, true)
     }
 
     /// Joins the inputs partition by partition, as `pairing` schedules them. The output has no
     /// declared partitioning or order, and no dynamic filter is published.
+    #[doc(hidden)]
     pub fn bucketed(join: &HashJoinExec, pairing: Arc<dyn BucketPairing>) -> Result<Self> {
         Self::new(join.builder(), Strategy::Bucketed(pairing), false, true)
     }
@@ -94,6 +97,7 @@ impl SegmentedHashJoinExec {
     }
 
     /// What [`Self::bucketed`] was given.
+    #[doc(hidden)]
     pub fn pairing(&self) -> Option<&Arc<dyn BucketPairing>> {
         match &self.strategy {
             Strategy::Bucketed(pairing) => Some(pairing),

@@ -66,13 +66,15 @@ pub fn partition_mode(build: Size, probe: &Plan, options: &ConfigOptions) -> Par
     let can_partition = options.execution.target_partitions > 1 && optimizer.repartition_joins;
     let is_small = build.rows < optimizer.hash_join_single_partition_threshold_rows as f64
         || build.rows * build.width < optimizer.hash_join_single_partition_threshold as f64;
-    // DataFusion fails to plan a sort by a column that is constant in each partition, such as the
-    // label of a union's branch, above a collected join.
-    let constants = probe.equivalence_properties().constants();
-    let is_labelled =
-        (constants.iter()).any(|it| it.across_partitions == AcrossPartitions::Heterogeneous);
-    match can_partition && (!is_small || is_labelled) {
+    match can_partition && !(is_small && can_collect(probe)) {
         true => PartitionMode::Partitioned,
         false => PartitionMode::CollectLeft,
     }
+}
+
+/// Whether a join over `probe` may collect its build side. Above such a join, DataFusion fails to plan
+/// a sort by a column that is constant in each partition, such as the label of a union's branch.
+pub fn can_collect(probe: &Plan) -> bool {
+    let constants = probe.equivalence_properties().constants();
+    (constants.iter()).all(|it| it.across_partitions != AcrossPartitions::Heterogeneous)
 }

@@ -23,6 +23,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
+pub use cost::can_collect;
 use estimate::Estimator;
 
 use crate::SegmentedJoinConfig;
@@ -59,7 +60,7 @@ impl PhysicalOptimizerRule for JoinOrderRule {
             return Ok(plan);
         }
         let mut planner = Planner {
-            config,
+            config: config.clone(),
             options,
             estimator: Estimator::default(),
         };

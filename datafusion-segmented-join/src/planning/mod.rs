@@ -7,11 +7,9 @@ pub(crate) mod rule;
 mod session;
 mod share;
 
-#[doc(hidden)]
 pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
-#[doc(hidden)]
+pub use crate::ordering::can_collect;
 pub use reliance::relies_on_order;
 pub use repair::replace_inputs;
 pub use session::{insert_rule, rebuild_context};
-#[doc(hidden)]
 pub use share::replace_build_sides;

@@ -33,10 +33,9 @@ use crate::{SegmentedHashJoinExec, SegmentedJoinConfig, add_runtime_filters};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The physical optimizer rule around [`use_segmented_joins`], named `segmented_join`.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct SegmentedJoinRule;
+/// The rule `segmented_join`: [`use_segmented_joins`], then [`add_runtime_filters`].
+#[derive(Debug)]
+pub(crate) struct SegmentedJoinRule;
 
 impl PhysicalOptimizerRule for SegmentedJoinRule {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {

@@ -97,6 +97,18 @@ async fn files_are_named_as_their_engine_names_them() {
 }
 
 #[tokio::test]
+async fn partition_columns_are_named_as_other_columns_are() {
+    let lake = Lake::new();
+    let columns = r#"(k INT, "Größe cm" INT, Day INT) PARTITIONED BY ("Größe cm", Day)"#;
+    let clauses = format!("{columns} {}", options("k", 1, "spark"));
+    lake.create("t", "t", &clauses).await;
+    lake.rows("INSERT INTO t VALUES (1, 2, 3)").await;
+    assert!(lake.data_files("t")[0].starts_with("Größe cm=2/day=3/"));
+    lake.create("t", "t", "").await;
+    assert_eq!(lake.row(r#"SELECT "Größe cm", day FROM t"#).await, "2|3");
+}
+
+#[tokio::test]
 async fn partition_values_read_back_in_their_types() {
     let lake = Lake::new();
     let columns = "(s VARCHAR, k INT NOT NULL, n INT DEFAULT 7, d DATE, t TIMESTAMP)";
