@@ -5,8 +5,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion::prelude::SessionConfig;
@@ -60,22 +59,9 @@ pub fn set_table_cache(config: &mut SessionConfig, cache: Arc<dyn TableCache>) {
     config.set_extension(Arc::new(Installed(cache)));
 }
 
-/// The joins of a star are polled one after another, so only an early start overlaps their builds.
-pub(crate) fn start_early_if_asked(
-    task: &TaskContext,
-    input: &Arc<dyn ExecutionPlan>,
-    build: BoxFuture<'static, Result<Build>>,
-) -> BoxFuture<'static, Result<Build>> {
+pub(crate) fn asks_for_early_build(task: &TaskContext, input: &Arc<dyn ExecutionPlan>) -> bool {
     let cache = task.session_config().get_extension::<Installed>();
-    let is_asked = cache.is_some_and(|cache| cache.0.builds_early(input));
-    if !is_asked || tokio::runtime::Handle::try_current().is_err() {
-        return build;
-    }
-    let started = SpawnedTask::spawn(build);
-    Box::pin(async move {
-        let joined = started.join_unwind().await;
-        joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-    })
+    cache.is_some_and(|cache| cache.0.builds_early(input))
 }
 
 pub(crate) struct Slot(Box<dyn TableSlot>);

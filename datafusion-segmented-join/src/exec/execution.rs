@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use super::dynamic_filter::KeyFilter;
 use super::inputs::Inputs;
 use super::pooled::Pool;
-use super::{SegmentedHashJoinExec, Strategy};
+use super::{SegmentedHashJoinExec, Strategy, head_start};
 use crate::join::{Batches, Build, Collector, Destination, Output, join};
-use crate::table_cache::{Slot, start_early_if_asked};
+use crate::table_cache::Slot;
 use crate::tasks::in_parallel;
 
 /// What is left for one partition to do after a step that all partitions share.
@@ -182,7 +182,7 @@ fn build_one_table(
             Ok(build)
         }
     };
-    let build = start_early_if_asked(inputs.task(), &inputs.left, build.boxed());
+    let build = head_start::given_if_it_pays(&inputs, build.boxed())?;
     let step = async move {
         let (cx, build) = (&inputs.contexts[0], build.await?);
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {

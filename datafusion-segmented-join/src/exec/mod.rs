@@ -3,6 +3,7 @@
 mod display;
 mod dynamic_filter;
 mod execution;
+mod head_start;
 mod inputs;
 mod metrics;
 mod mode;

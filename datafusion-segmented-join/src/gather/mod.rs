@@ -224,9 +224,15 @@ fn array_data(
 
 fn gather_bits(picks: impl Picks, bit: impl Fn(usize, usize) -> bool) -> BooleanBuffer {
     let mut words = vec![0u64; picks.len().div_ceil(64)];
+    // Bits enter a register at its top, so that no row waits for the last one's store.
+    let mut recent = 0u64;
     picks.for_each(|position, segment, row| {
-        words[position / 64] |= u64::from(bit(segment, row)) << (position % 64);
+        recent = recent >> 1 | u64::from(bit(segment, row)) << 63;
+        words[position / 64] = recent;
     });
+    if let Some(last) = words.last_mut() {
+        *last >>= (64 - picks.len() % 64) % 64;
+    }
     words.iter_mut().for_each(|word| *word = word.to_le());
     BooleanBufferBuilder::new_from_buffer(words.into(), picks.len()).finish()
 }

@@ -56,23 +56,23 @@ impl Picks for Addresses<'_> {
 
     fn copy<T: ArrowNativeType>(self, segments: &[ScalarBuffer<T>], cold: bool) -> Vec<T> {
         let Self { addresses, shift } = self;
-        let read = |address: u32| {
+        if let ([only], false) = (segments, cold) {
+            let only = &only[..];
+            return addresses.iter().map(|&row| only[row as usize]).collect();
+        }
+        let read = move |address: u32| {
             let (segment, row) = Self::locate(address, shift);
             segments[segment][row]
         };
         let mut values = Vec::with_capacity(addresses.len());
         if cold && let Some(ahead) = addresses.get(PREFETCH_DISTANCE..) {
-            values.extend(addresses.iter().zip(ahead).map(|(&address, &ahead)| {
+            values.extend(addresses.iter().zip(ahead).map(move |(&address, &ahead)| {
                 let (segment, row) = Self::locate(ahead, shift);
                 prefetch(&segments[segment], row);
                 read(address)
             }));
         }
-        values.extend(
-            addresses[values.len()..]
-                .iter()
-                .map(|&address| read(address)),
-        );
+        values.extend(addresses[values.len()..].iter().copied().map(read));
         values
     }
 

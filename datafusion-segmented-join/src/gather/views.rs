@@ -29,7 +29,8 @@ pub struct Views {
 
 impl Views {
     pub fn new(segments: &[ArrayRef], buffers: Buffers) -> Self {
-        let (mut views, mut first_buffer, mut data) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut views, mut first_buffer) = (Vec::new(), Vec::new());
+        let mut data = Vec::<Buffer>::new();
         for segment in segments {
             let parts = segment.to_data();
             views.push(ScalarBuffer::new(
@@ -37,8 +38,15 @@ impl Views {
                 parts.offset(),
                 parts.len(),
             ));
-            first_buffer.push(data.len() as u32);
-            data.extend_from_slice(&parts.buffers()[1..]);
+            // Batches that were decoded from one Parquet dictionary all point into it.
+            let (own, last) = (&parts.buffers()[1..], *first_buffer.last().unwrap_or(&0));
+            let earlier = &data[last as usize..];
+            if own.len() <= earlier.len() && own.iter().zip(earlier).all(|(a, b)| a.ptr_eq(b)) {
+                first_buffer.push(last);
+            } else {
+                first_buffer.push(data.len() as u32);
+                data.extend_from_slice(own);
+            }
         }
         let share = buffers == Buffers::MayShare
             && data.len() <= MAX_SHARED_BUFFERS
@@ -60,7 +68,9 @@ impl Views {
     ) -> Result<ArrayRef> {
         let mut views = picks.copy(&self.views, self.cold);
         let buffers = match &self.shared {
-            Some(buffers) if buffers.is_empty() => buffers.clone(),
+            Some(buffers) if self.first_buffer.last().is_none_or(|&last| last == 0) => {
+                buffers.clone()
+            }
             Some(buffers) => {
                 self.repoint(&mut views, picks, &nulls, |view| view);
                 buffers.clone()

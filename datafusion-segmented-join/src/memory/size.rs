@@ -9,6 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 
 use crate::gather::fixed_width;
+use crate::hardware::with_newer_instructions;
 
 const VIEW_BYTES: usize = 16;
 const INLINE_VIEW_BYTES: usize = 12;
@@ -126,10 +127,8 @@ fn max_value_bytes(array: &dyn Array) -> usize {
         size_of::<O>() + lengths.fold(O::zero(), Ord::max).as_usize()
     }
     fn longest_view(views: &[u128]) -> usize {
-        VIEW_BYTES
-            + views
-                .iter()
-                .fold(0, |longest, view| longest.max(*view as u32)) as usize
+        let lengths = views.iter().map(|view| *view as u32);
+        VIEW_BYTES + with_newer_instructions(|| lengths.fold(0, u32::max)) as usize
     }
     use DataType::*;
     match array.data_type() {

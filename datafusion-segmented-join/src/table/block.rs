@@ -5,6 +5,7 @@ use std::ops::Range;
 use datafusion::arrow::buffer::NullBuffer;
 
 use super::groups::EMPTY;
+use crate::hardware::with_newer_instructions;
 
 /// Rows in a block: its working arrays fit the first-level cache.
 pub const BLOCK: usize = 1024;
@@ -28,18 +29,43 @@ impl Hits {
         self.entries.clear();
     }
 
-    /// Adds the rows whose slot was not empty.
+    /// Adds the rows whose slot was not empty. `row_at` gives the row for a position in `stored`.
     #[inline(always)]
-    pub fn extend(&mut self, rows: impl Iterator<Item = u32>, stored: &[u32]) {
+    pub fn extend(&mut self, row_at: impl Fn(usize) -> u32, stored: &[u32]) {
+        with_newer_instructions(
+            #[inline(always)]
+            || {
+                let found = stored.iter().map(|&stored| u32::from(stored != EMPTY));
+                match found.sum::<u32>() as usize {
+                    found if found == stored.len() => {
+                        self.rows.extend((0..found).map(row_at));
+                        self.entries.extend(stored.iter().map(|stored| stored - 1));
+                    }
+                    found => self.extend_with_some(row_at, stored, found),
+                }
+            },
+        );
+    }
+
+    /// Walks a bit mask of the `found` hits, so that a miss costs next to nothing.
+    #[inline(always)]
+    fn extend_with_some(&mut self, row_at: impl Fn(usize) -> u32, stored: &[u32], found: usize) {
         let start = self.rows.len();
-        self.rows.extend(rows);
-        self.entries
-            .extend(stored.iter().map(|stored| stored.wrapping_sub(1)));
-        if stored
-            .iter()
-            .fold(false, |any, &stored| any | (stored == EMPTY))
-        {
-            self.retain_from(start, |_, entry| entry != EMPTY.wrapping_sub(1));
+        self.rows.resize(start + found, 0);
+        self.entries.resize(start + found, 0);
+        let mut hits = self.rows[start..]
+            .iter_mut()
+            .zip(&mut self.entries[start..]);
+        let (whole, rest) = stored.as_chunks::<64>();
+        let mut last = [EMPTY; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        for (number, stored) in whole.iter().chain([&last]).enumerate() {
+            let mut mask = (0..64).fold(0, |mask, at| mask | u64::from(stored[at] != EMPTY) << at);
+            for (row, entry) in hits.by_ref().take(mask.count_ones() as usize) {
+                let at = mask.trailing_zeros() as usize % 64;
+                (*row, *entry) = (row_at(64 * number + at), stored[at] - 1);
+                mask &= mask - 1;
+            }
         }
     }
 

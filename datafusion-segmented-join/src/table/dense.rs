@@ -42,7 +42,7 @@ impl DenseIndex {
         for rows in blocks(keys.rows) {
             let values = keys.columns[0].integers(rows.clone(), &mut scratch);
             read_each(slots, values, slot_of, &mut stored);
-            hits.extend(rows.start as u32..rows.end as u32, &stored[..values.len()]);
+            hits.extend(|at| (rows.start + at) as u32, &stored[..values.len()]);
         }
     }
 }

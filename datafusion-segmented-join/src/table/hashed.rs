@@ -152,10 +152,7 @@ impl<const N: usize> HashIndex<N> {
             let count = self.keep_tagged(&hashes[..keys.len()], homes, rows);
             let key_at = |position: usize| &keys[rows[position % BLOCK] as usize];
             self.resolve(count, key_at, homes, stored, pending);
-            hits.extend(
-                rows[..count].iter().map(|row| first_row + row),
-                &stored[..count],
-            );
+            hits.extend(|at| first_row + rows[at % BLOCK], &stored[..count]);
         } else {
             self.resolve(
                 keys.len(),
@@ -164,10 +161,7 @@ impl<const N: usize> HashIndex<N> {
                 stored,
                 pending,
             );
-            hits.extend(
-                first_row..first_row + keys.len() as u32,
-                &stored[..keys.len()],
-            );
+            hits.extend(|at| first_row + at as u32, &stored[..keys.len()]);
         }
     }
 

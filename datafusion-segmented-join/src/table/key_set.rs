@@ -13,7 +13,7 @@ use crate::hardware::with_newer_instructions;
 const MAX_BYTES: usize = 8 << 20;
 /// Clearing a bitmap of this many bits a row costs about as much as hashing the row.
 const MAX_BITS_PER_ROW: u64 = 4096;
-const FREE_BITS: u64 = 1 << 20;
+const FREE_BITS: u64 = 1 << 22;
 /// With three bits a key, about 1% of absent keys pass.
 const BLOOM_BITS_PER_ROW: usize = 16;
 const SEED: u64 = 0xA409_3822_299F_31D0;

@@ -115,8 +115,7 @@ impl RankedIndex {
                 *slot = words[position as usize].slot(offsets[position as usize]);
             }
             read_each(self.slots(), &slots[..count], |s| s as usize, &mut stored);
-            let found = found[..count].iter().map(|at| rows.start as u32 + at);
-            hits.extend(found, &stored[..count]);
+            hits.extend(|at| rows.start as u32 + found[at % BLOCK], &stored[..count]);
         }
     }
 }

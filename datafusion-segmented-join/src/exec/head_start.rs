@@ -1,0 +1,60 @@
+//! Starts to build a small table as soon as its join is executed.
+//!
+//! The joins of a star are polled one after another, and a small table is often read by one task. Only
+//! a head start lets the dimensions load side by side.
+
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use futures::future::BoxFuture;
+
+use super::inputs::Inputs;
+use crate::join::Build;
+use crate::table_cache::asks_for_early_build;
+
+/// If the table turns out not to be needed, reading this many rows has wasted milliseconds.
+const MAX_ROWS: usize = 256 << 10;
+/// Under a tight limit, the joins that are polled first should have the memory.
+const SPARE_BYTES: usize = 32 << 20;
+
+pub fn given_if_it_pays(
+    inputs: &Inputs,
+    build: BoxFuture<'static, Result<Build>>,
+) -> Result<BoxFuture<'static, Result<Build>>> {
+    let pays = asks_for_early_build(inputs.task(), &inputs.left)
+        || is_small_scan(&inputs.left)? && inputs.budget(1).is_plentiful(SPARE_BYTES);
+    if !pays || tokio::runtime::Handle::try_current().is_err() {
+        return Ok(build);
+    }
+    let started = SpawnedTask::spawn(build);
+    Ok(Box::pin(async move {
+        let joined = started.join_unwind().await;
+        joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    }))
+}
+
+/// Whether `node` reads few rows, and would read no fewer after waiting for another join's keys.
+fn is_small_scan(mut node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+    while node.is::<FilterExec>() || node.is::<ProjectionExec>() || node.is::<RepartitionExec>() {
+        node = node.children()[0];
+    }
+    if !node.is::<DataSourceExec>() {
+        return Ok(false);
+    }
+    let mut awaits_keys = false;
+    node.apply_expressions(&mut |expression| {
+        awaits_keys |= expression.exists(|part| Ok(part.is::<DynamicFilterPhysicalExpr>()))?;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new())?;
+    let rows = statistics.num_rows.get_value();
+    Ok(!awaits_keys && rows.is_some_and(|&rows| rows <= MAX_ROWS))
+}

@@ -1,0 +1,97 @@
+//! Moves very selective filters into a Parquet scan, which then decodes other columns only for the
+//! rows that pass.
+
+mod in_key_set;
+mod pruning_only;
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::physical_plan::{
+    FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_plan::ExecutionPlan;
+
+use in_key_set::InKeySet;
+use pruning_only::PruningOnly;
+
+use super::{Filter, Publisher};
+
+/// Skipping rows is slower than decoding them, unless at most this share is left.
+const MAX_SHARE: f64 = 0.1;
+/// The test has a price of its own, which few spared columns repay only if fewer rows are left.
+const SHARE_PER_SPARED_COLUMN: f64 = 0.025;
+
+fn as_parquet(node: &Arc<dyn ExecutionPlan>) -> Option<(&FileScanConfig, &ParquetSource)> {
+    let scan = node.downcast_ref::<DataSourceExec>()?;
+    scan.downcast_to_file_source()
+        .filter(|_| node.fetch().is_none() && node.schema().fields().len() > 1)
+}
+
+pub fn can_filter(node: &Arc<dyn ExecutionPlan>) -> bool {
+    as_parquet(node).is_some()
+}
+
+/// `node` with the filters inside it, if its statistics say that they leave few rows.
+pub fn filtered(
+    node: &Arc<dyn ExecutionPlan>,
+    filters: &[Filter],
+    joins: &Arc<Publisher>,
+) -> Option<Arc<dyn ExecutionPlan>> {
+    let (config, source) = as_parquet(node)?;
+    if !source.table_schema().virtual_columns().is_empty() {
+        return None;
+    }
+    let statistics = config.statistics();
+    let candidates = filters.iter().filter_map(|filter| {
+        let column = source.projection()?.as_ref()[filter.column].expr.clone();
+        let index = column.downcast_ref::<Column>()?.index();
+        let (set, known) = (
+            joins.set(filter.id)?,
+            statistics.column_statistics.get(index)?,
+        );
+        let (low, high) = (known.min_value.get_value()?, known.max_value.get_value()?);
+        let share = set.share_of(integer(low)?, integer(high)?)?;
+        let set = Arc::downgrade(&set);
+        Some((share, Arc::new(InKeySet { column, set }) as PhysicalExprRef))
+    });
+    let mut candidates: Vec<_> = candidates.collect();
+    candidates.sort_by(|left, right| left.0.total_cmp(&right.0));
+
+    let pays = |left: f64, tested: usize| {
+        let spared = node.schema().fields().len().saturating_sub(tested);
+        spared > 0 && left <= MAX_SHARE.min(SHARE_PER_SPARED_COLUMN * spared as f64)
+    };
+    let (mut left, mut predicates) = (1.0, Vec::new());
+    let mut candidates = candidates.into_iter();
+    while !pays(left, predicates.len()) {
+        let (share, predicate) = candidates.next()?;
+        left *= share;
+        predicates.push(predicate);
+    }
+    // A scan that filters rows already is the only one to apply its predicate.
+    let is_hint = !source.table_parquet_options().global.pushdown_filters;
+    let own = source.filter();
+    let own = own
+        .iter()
+        .flat_map(split_conjunction)
+        .map(|part| match is_hint {
+            true => PruningOnly::of(part),
+            false => part.clone(),
+        });
+    let predicate = conjunction(predicates.into_iter().chain(own));
+    let source = source.with_predicate(predicate).with_pushdown_filters(true);
+    let config = FileScanConfigBuilder::from(config.clone()).with_source(Arc::new(source));
+    Some(DataSourceExec::from_data_source(config.build()))
+}
+
+fn integer(value: &ScalarValue) -> Option<i64> {
+    match value.cast_to(&DataType::Int64) {
+        Ok(ScalarValue::Int64(value)) => value,
+        _ => None,
+    }
+}
