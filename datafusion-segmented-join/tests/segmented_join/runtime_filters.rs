@@ -86,6 +86,52 @@ async fn a_selective_filter_runs_inside_the_parquet_scan() {
     assert_eq!(metric(&outcome.plan, "DataSourceExec", "output_rows"), 100);
 }
 
+/// `sales` has 20 row groups of one `day` each. `k` comes in runs of ten rows, and `scattered` in none.
+async fn with_sales(folder: &TempDir, settings: &str) -> SessionContext {
+    let ctx = installed(config(1));
+    let path = folder.path().join("sales.parquet");
+    let path = path.display();
+    execute(&ctx, &format!(
+        "SET segmented_join.segment_rows = 1024;
+         {settings}
+         COPY (SELECT value / 1000 AS day, value / 10 % 100 AS k, value % 100 AS scattered, value % 2 AS odd, 1 AS v
+             FROM range(20000)) TO '{path}' OPTIONS ('format.max_row_group_size' 1000);
+         CREATE EXTERNAL TABLE sales STORED AS PARQUET LOCATION '{path}';
+         CREATE TABLE wanted AS SELECT value AS k FROM range(0, 100, 25)"
+    )).await;
+    ctx
+}
+
+#[tokio::test]
+async fn a_scans_own_predicate_prunes_and_filters_as_it_would_without_the_join() {
+    let folder = TempDir::new().unwrap();
+    let sql =
+        "SELECT sum(v), max(scattered) FROM wanted JOIN sales USING (k) WHERE day < 5 AND odd = 1";
+    for (settings, scanned) in [
+        ("", 200),
+        (
+            "SET datafusion.execution.parquet.pushdown_filters = true;",
+            100,
+        ),
+    ] {
+        let outcome = run(&with_sales(&folder, settings).await, sql).await;
+        assert_eq!(outcome.rows(), ["100,59"]);
+        let of_scan = |name| metric(&outcome.plan, "DataSourceExec", name);
+        assert_eq!(of_scan("output_rows"), scanned);
+        assert_eq!(of_scan("pushdown_rows_pruned"), 5000 - scanned);
+    }
+}
+
+#[tokio::test]
+async fn a_scan_does_not_skip_between_scattered_rows() {
+    let folder = TempDir::new().unwrap();
+    let sql = "SELECT sum(v), max(day + odd) FROM wanted JOIN sales ON wanted.k = scattered";
+    let outcome = run(&with_sales(&folder, "").await, sql).await;
+    assert_eq!(outcome.rows(), ["800,20"]);
+    let tested = metric(&outcome.plan, "DataSourceExec", "pushdown_rows_matched");
+    assert_eq!(tested, 20_000);
+}
+
 #[tokio::test]
 async fn rows_that_were_dropped_cannot_make_an_expression_fail() {
     let ctx = installed(config(1));

@@ -8,7 +8,7 @@ use datafusion_segmented_join::{SegmentedHashJoinExec, TestMode};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::session::{
-    Plan, assert_all_released, config, execute, installed, installed_on, limited, plan,
+    Plan, assert_all_released, config, execute, installed, installed_on, limited, metric, plan,
 };
 
 fn join_in(mut plan: Plan) -> Plan {
@@ -36,6 +36,23 @@ async fn a_cancelled_join_stops_and_frees_everything() {
             drop(stream);
             assert_all_released(&ctx.runtime_env()).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn small_tables_are_built_before_a_poll_unless_memory_is_short() {
+    for (runtime, built_early) in [(Arc::default(), 30), (limited(16 << 20), 0)] {
+        let ctx = installed_on(config(1), runtime);
+        execute(&ctx, "CREATE TABLE a AS SELECT value AS x FROM range(10); CREATE TABLE b AS SELECT value AS y FROM range(20)").await;
+        let sql = "SELECT * FROM a JOIN (b JOIN range(100) ON y = value % 50) ON x = value / 2";
+        let plan = plan(&ctx, sql).await;
+        let stream = execute_stream(plan.clone(), ctx.task_ctx()).unwrap();
+        // The runtime has one thread, so every task that is ready runs meanwhile.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let built = metric(&plan, "SegmentedHashJoinExec", "build_input_rows");
+        assert_eq!(built, built_early);
+        let batches: Vec<_> = stream.try_collect().await.unwrap();
+        assert_eq!(batches.iter().map(|it| it.num_rows()).sum::<usize>(), 20);
     }
 }
 

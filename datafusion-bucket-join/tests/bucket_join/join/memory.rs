@@ -28,6 +28,7 @@ async fn under_limit(disk: DiskManagerMode) -> Pair {
     pair.keys("one", "spark 1 k", 170_000).await;
     pair.keys("many", "spark 64 k", 170_000).await;
     pair.keys("plain", "plain", 170_000).await;
+    pair.keys("few", "spark 4 k", 100).await;
     set(&pair.lake, "datafusion.execution.batch_size", 1024).await;
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(GreedyMemoryPool::new(LIMIT)))
@@ -57,7 +58,8 @@ async fn an_oversized_bucket_and_a_routed_side_spill() {
 #[tokio::test]
 async fn without_a_disk_the_routed_side_is_refused_by_name() {
     let pair = under_limit(DiskManagerMode::Disabled).await;
-    let error = pair.lake.error(&sums("many", "plain")).await;
+    // A larger build side could run out of memory first.
+    let error = pair.lake.error(&sums("few", "plain")).await;
     assert_mentions(&error, &["Resources exhausted", "BucketExchange"]);
 }
 

@@ -13,7 +13,9 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_expr::{
+    DynamicFilterTracking, PhysicalExprRef, conjunction, split_conjunction,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use in_key_set::InKeySet;
@@ -43,7 +45,16 @@ pub fn filtered(
     joins: &Arc<Publisher>,
 ) -> Option<Arc<dyn ExecutionPlan>> {
     let (config, source) = as_parquet(node)?;
-    if !source.table_schema().virtual_columns().is_empty() {
+    // A hint that still changes, as that of a top-k sort, prunes while the scan runs. That is left alone.
+    let is_changing = |hint| {
+        matches!(
+            DynamicFilterTracking::classify(&hint),
+            DynamicFilterTracking::Watching(_)
+        )
+    };
+    if source.filter().is_some_and(is_changing)
+        || !source.table_schema().virtual_columns().is_empty()
+    {
         return None;
     }
     let statistics = config.statistics();
