@@ -77,8 +77,16 @@ impl Session {
         let sql = report.as_ref().map_or(sql, |report| report.query);
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
         let suggestion = suggest::for_statement(&statement, &state);
-        let planned = self.plan_statement(state, statement, report).await;
-        planned.map_err(|error| suggest::added_to(error, suggestion))
+        let is_doubtful = suggestion.is_some() && matches!(statement, Statement::CopyTo(_));
+        let planned = async {
+            let planned = self.plan_statement(state, statement, report).await?;
+            if is_doubtful {
+                // Only the physical planner reads the options of a COPY.
+                planned.rows.clone().create_physical_plan().await?;
+            }
+            Ok(planned)
+        };
+        (planned.await).map_err(|error| suggest::added_to(error, suggestion))
     }
 
     async fn plan_statement(

@@ -56,6 +56,7 @@ impl Inputs {
             keep_order: node.keeps_order,
             depth: 0,
             cannot_spill,
+            is_bucketed: node.pairing().is_some(),
             test_mode: test_mode.unwrap_or_default(),
         };
         Ok(Self {

@@ -52,6 +52,8 @@ pub struct JoinContext {
     pub depth: u32,
     /// Why the join may not use the disk, if it may not.
     pub cannot_spill: Option<&'static str>,
+    /// Whether a table is built for each group of buckets.
+    pub is_bucketed: bool,
     pub test_mode: TestMode,
 }
 
@@ -76,6 +78,7 @@ impl JoinContext {
             },
             segment_rows: self.segment_rows(),
             max_tasks,
+            is_one_of_many: self.is_bucketed,
             hash_mask: self.test_mode.hash_mask(),
         };
         let _timers = self.metrics.time_build();

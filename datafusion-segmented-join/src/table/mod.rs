@@ -51,6 +51,8 @@ pub struct TableOptions<'a> {
     pub null_equality: NullEquality,
     pub segment_rows: usize,
     pub max_tasks: usize,
+    /// Whether it holds a thin share of the keys of a range, as a bucket does.
+    pub is_one_of_many: bool,
     pub hash_mask: u64,
 }
 
@@ -116,6 +118,7 @@ impl Table {
             rows,
             shift,
             tasks: (rows / ROWS_PER_TASK).clamp(1, options.max_tasks),
+            may_be_roomy: !options.is_one_of_many,
             hash_mask: options.hash_mask,
         };
         if (segments.len() as u64) << shift >= i32::MAX as u64 {

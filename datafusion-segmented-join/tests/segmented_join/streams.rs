@@ -44,7 +44,7 @@ async fn small_tables_are_built_before_a_poll_unless_memory_is_short() {
     for (runtime, built_early) in [(Arc::default(), 30), (limited(16 << 20), 0)] {
         let ctx = installed_on(config(1), runtime);
         execute(&ctx, "CREATE TABLE a AS SELECT value AS x FROM range(10); CREATE TABLE b AS SELECT value AS y FROM range(20)").await;
-        let sql = "SELECT * FROM a JOIN (b JOIN range(100) ON y = value % 50) ON x = value / 2";
+        let sql = "SELECT * FROM a JOIN (SELECT * FROM b JOIN range(100) ON y = value % 50) p ON x = value / 2";
         let plan = plan(&ctx, sql).await;
         let stream = execute_stream(plan.clone(), ctx.task_ctx()).unwrap();
         // The runtime has one thread, so every task that is ready runs meanwhile.
