@@ -50,12 +50,12 @@ pub struct Args {
 enum Query {
     /// lineitem JOIN orders, on local files
     Orders,
-    /// The star query of `replicated star`, on an S3 server in this process
+    /// The star query of `replicated star`, on an S3 server that delays each request
     Star,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let server = S3Server::start();
+    let server = S3Server::for_test();
     let (sql, mut strategies) = match args.query {
         Query::Orders => {
             tpch::dataset(args.scale).write(&args.data)?;
@@ -112,12 +112,12 @@ async fn star_strategies(server: &S3Server, args: &Args) -> Result<Vec<Strategy>
          'aws.access_key_id' '{KEY}', 'aws.secret_access_key' '{SECRET}'",
         server.endpoint()
     );
-    let mut tables = Vec::new();
+    let (lake, mut tables) = (server.location(), Vec::new());
     for (name, file) in files {
         server
             .put(&format!("{name}/0.parquet"), std::fs::read(file)?)
             .await;
-        tables.push(format!("CREATE EXTERNAL TABLE {name} STORED AS PARQUET LOCATION 's3://{BUCKET}/{name}/' OPTIONS ({options})"));
+        tables.push(format!("CREATE EXTERNAL TABLE {name} STORED AS PARQUET LOCATION '{lake}{name}/' OPTIONS ({options})"));
     }
     server.set_latency(Duration::from_millis(args.latency));
 
@@ -142,7 +142,7 @@ async fn star_strategies(server: &S3Server, args: &Args) -> Result<Vec<Strategy>
             [broadcasts(true), vec![off.clone()]].concat(),
             "NetworkBroadcastExec",
         ),
-        strategy("segmented shuffle", false, vec![off], "NetworkShuffleExec"),
+        strategy("segmented, by bytes", false, vec![off], "SegmentedHashJoin"),
         strategy(
             "replicated uncached",
             false,

@@ -99,6 +99,12 @@ impl S3Server {
         format!("http://{}", self.address)
     }
 
+    /// Where a client that is not from [`Self::store`] finds the files, such as `s3://lake/`.
+    pub fn location(&self) -> String {
+        let prefix = self.prefix.iter().map(|prefix| format!("{prefix}/"));
+        format!("s3://{BUCKET}/{}", prefix.collect::<String>())
+    }
+
     /// A new client for the bucket.
     pub fn store(&self) -> Arc<dyn ObjectStore> {
         self.store_with(|client| client)

@@ -1,4 +1,4 @@
-//! Replicated reads beside stock, on an S3 server in this process that delays each request.
+//! Replicated reads beside stock, on an S3 server that delays each request.
 
 mod scan;
 pub mod star;
