@@ -1,5 +1,6 @@
 //! Runtime filters drop rows early, and never one that the answer needs.
 
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::SessionContext;
 use rand::prelude::*;
 use tempfile::TempDir;
@@ -119,6 +120,34 @@ async fn a_scans_own_predicate_prunes_and_filters_as_it_would_without_the_join()
         let of_scan = |name| metric(&outcome.plan, "DataSourceExec", name);
         assert_eq!(of_scan("output_rows"), scanned);
         assert_eq!(of_scan("pushdown_rows_pruned"), 5000 - scanned);
+    }
+}
+
+#[tokio::test]
+async fn a_scan_of_a_remote_store_is_read_in_one_round() {
+    let folder = TempDir::new().unwrap();
+    let ctx = with_sales(&folder, "").await;
+    let files = ctx
+        .runtime_env()
+        .object_store(ObjectStoreUrl::local_filesystem());
+    ctx.register_object_store(
+        ObjectStoreUrl::parse("lake://a").unwrap().as_ref(),
+        files.unwrap(),
+    );
+    let location = format!("lake://a{}/sales.parquet", folder.path().display());
+    execute(
+        &ctx,
+        &format!("CREATE EXTERNAL TABLE remote STORED AS PARQUET LOCATION '{location}'"),
+    )
+    .await;
+    for (table, scanned) in [("sales", 800), ("remote", 20_000)] {
+        let sql = format!("SELECT sum(v), max(day + odd) FROM wanted JOIN {table} USING (k)");
+        let outcome = run(&ctx, &sql).await;
+        assert_eq!(outcome.rows(), ["800,20"]);
+        assert_eq!(
+            metric(&outcome.plan, "DataSourceExec", "output_rows"),
+            scanned
+        );
     }
 }
 

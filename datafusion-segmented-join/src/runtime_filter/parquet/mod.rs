@@ -12,6 +12,7 @@ use datafusion::datasource::physical_plan::{
     FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
     DynamicFilterTracking, PhysicalExprRef, conjunction, split_conjunction,
@@ -30,8 +31,12 @@ const SHARE_PER_SPARED_COLUMN: f64 = 0.025;
 
 fn as_parquet(node: &Arc<dyn ExecutionPlan>) -> Option<(&FileScanConfig, &ParquetSource)> {
     let scan = node.downcast_ref::<DataSourceExec>()?;
-    scan.downcast_to_file_source()
-        .filter(|_| node.fetch().is_none() && node.schema().fields().len() > 1)
+    let (config, source) = scan.downcast_to_file_source()?;
+    // A filtered scan fetches the key, and then the other columns. On a remote store those round trips
+    // take longer than the decoding that they spare.
+    let is_local = config.object_store_url == ObjectStoreUrl::local_filesystem();
+    (is_local && node.fetch().is_none() && node.schema().fields().len() > 1)
+        .then_some((config, source))
 }
 
 pub fn can_filter(node: &Arc<dyn ExecutionPlan>) -> bool {
