@@ -1,0 +1,1 @@
+//! Plan rewrites for Apache DataFusion.

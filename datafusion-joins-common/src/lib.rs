@@ -1,0 +1,1 @@
+//! What the datafusion-joins crates share.
