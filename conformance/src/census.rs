@@ -10,7 +10,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::prelude::SessionContext;
 use datafusion_joins::segmented_join::SegmentedHashJoinExec;
-use datafusion_joins::segmented_join::planning::rebuild_context;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Joins {
@@ -25,7 +24,7 @@ pub struct Census(Mutex<Joins>);
 impl Census {
     pub fn install(ctx: &SessionContext) -> Arc<Self> {
         let census = Arc::new(Self::default());
-        rebuild_context(ctx, |builder| {
+        datafusion_joins_common::install(ctx, |builder| {
             builder.with_physical_optimizer_rule(census.clone())
         });
         census

@@ -40,53 +40,46 @@ mod spec;
 mod table;
 mod write;
 
-use std::sync::Arc;
-
 use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
-use datafusion_segmented_join::planning;
+use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::rules::Step;
 
 pub use config::{BucketJoinConfig, Verify};
-pub use join::UnusedLayout;
-#[doc(hidden)]
-pub use join::{
-    BucketAggregateExec, BucketExchangeExec, BucketJoinRule, BucketRoute, Pairing, Placement, Side,
-    use_bucket_joins, use_bucket_joins_across,
-};
-pub use scan::{BucketScanExec, BucketScanParts};
+pub use join::{BucketAggregateExec, BucketExchangeExec, UnusedLayout};
+pub use scan::BucketScanExec;
 pub use spec::BucketSpec;
 pub use table::{BucketCatalog, BucketFile, BucketedTable, BucketedTableBuilder};
+
+/// The rule as a plain function, and the parts of the nodes that it makes. A crate that plans for
+/// several machines, or sends these nodes to them, needs both.
+pub mod planning {
+    pub use crate::join::{
+        BucketRoute, Pairing, Placement, Replicator, Side, use_bucket_joins,
+        use_bucket_joins_across,
+    };
+    pub use crate::scan::BucketScanParts;
+}
 
 /// Lets `ctx` read, write and join bucketed tables.
 ///
 /// All that is registered is kept, except prepared statements. Installing again does nothing.
 pub fn install(ctx: &SessionContext) {
-    let is_installed = {
-        let state = ctx.state_ref();
-        let state = state.read();
-        let mut rules = state.physical_optimizers().iter();
-        rules.any(|rule| rule.name() == BucketJoinRule.name())
-            && table::is_factory_installed(&state)
-    };
-    if !is_installed {
-        planning::rebuild_context(ctx, install_on);
-    }
+    datafusion_joins_common::install(ctx, install_on);
 }
 
 /// Adds bucketed tables, the rule and their settings to `builder`. Call it after `with_config`,
 /// `with_default_features` and `with_physical_optimizer_rules`, which replace what is there.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    planning::recognise_bucket_scans(scan::layout_of);
     let config = builder.config().get_or_insert_default();
     let extensions = &mut config.options_mut().extensions;
     if extensions.get::<BucketJoinConfig>().is_none() {
         extensions.insert(BucketJoinConfig::default());
     }
-    let later_rules = ["replicated_read", "segmented_join"];
-    planning::insert_rule(
-        table::install_factory(builder),
-        Arc::new(BucketJoinRule),
-        &later_rules,
-    )
+    datafusion_segmented_join::planning::register_nodes(&mut builder);
+    NodeRegistry::register::<BucketScanExec>(&mut builder);
+    NodeRegistry::register::<BucketExchangeExec>(&mut builder);
+    let rule = Step::BucketJoin.physical_rule(planning::use_bucket_joins);
+    Step::BucketJoin.install(&mut builder, rule);
+    table::install_factory(builder)
 }

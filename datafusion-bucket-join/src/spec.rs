@@ -91,7 +91,6 @@ impl BucketSpec {
 
     /// Where the key's columns are in `schema`. Refuses a column that is not there, or whose type
     /// the hash does not take.
-    #[doc(hidden)]
     pub fn key_indices(&self, schema: &Schema) -> Result<Vec<usize>> {
         let index = |name: &String| {
             let (index, field) = schema.column_with_name(name).ok_or_else(|| {

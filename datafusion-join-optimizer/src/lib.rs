@@ -1,1 +1,24 @@
-//! Plan rewrites for Apache DataFusion.
+//! Rewrites of Apache DataFusion's plans that need no operator of ours.
+//!
+//! [`install`] adds the rules that keep answers right. They have no settings. [`join_order`] is a
+//! plain function from plan to plan, which `datafusion-segmented-join` installs with its settings.
+
+mod answers;
+pub mod join_order;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+/// Corrects the answers of `ctx` from now on, where DataFusion's are wrong.
+///
+/// All that is registered is kept, except prepared statements. Installing again does nothing.
+pub fn install(ctx: &SessionContext) {
+    datafusion_joins_common::install(ctx, install_on);
+}
+
+/// [`install`] for a session that is being built. Call it after `with_config` and the
+/// `with_*_rules` methods, which replace what the builder holds.
+pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    answers::install_on(&mut builder);
+    builder
+}

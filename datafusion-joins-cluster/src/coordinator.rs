@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datafusion::common::{Result, config_datafusion_err, config_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
-use datafusion_joins::segmented_join::planning::rebuild_context;
 use parking_lot::Mutex;
 use url::Url;
 
@@ -58,8 +57,7 @@ impl Coordinator {
     /// All that is registered is kept, except prepared statements. A query planner of the
     /// application's must be there before. Installing again replaces the coordinator.
     pub fn install(&self, ctx: &SessionContext) {
-        datafusion_joins::install(ctx);
-        self.install_without_joins(ctx);
+        datafusion_joins_common::install(ctx, |builder| self.install_on(builder));
     }
 
     /// Does what [`Self::install`] does, to a session that is being built. Call it after
@@ -70,7 +68,7 @@ impl Coordinator {
 
     /// Runs the queries of `ctx` on the workers, with only the join features that it has already.
     pub fn install_without_joins(&self, ctx: &SessionContext) {
-        rebuild_context(ctx, |builder| planning::install_on(builder, self));
+        datafusion_joins_common::install(ctx, |builder| planning::install_on(builder, self));
     }
 
     /// Lets workers open a store. `access` is sent with each task that reads it, so use TLS if it

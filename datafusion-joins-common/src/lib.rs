@@ -1,1 +1,24 @@
-//! What the datafusion-joins crates share.
+//! What the `datafusion-joins` crates share. Applications need it only to add a rule or a plan node
+//! of their own that works with ours.
+//!
+//! A crate's `install_on` adds its rules at their [`Step`](rules::Step), and registers the
+//! [`NodeProperties`](node::NodeProperties) of its plan nodes. [`install`] applies such a function
+//! to a session that exists. The rules take sizes from [`estimate`], and put a plan together again
+//! through [`repair`].
+
+pub mod estimate;
+mod install;
+pub mod node;
+pub mod repair;
+pub mod rules;
+mod tasks;
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+
+pub use install::{builder_from, install};
+pub use tasks::in_parallel;
+
+/// A physical plan.
+pub type Plan = Arc<dyn ExecutionPlan>;

@@ -27,12 +27,9 @@ pub use datafusion_segmented_join as segmented_join;
 /// Installs every feature on an existing context.
 ///
 /// The context keeps its tables, functions, rules and settings, but not its prepared statements.
-/// Installing again adds nothing.
+/// Installing again changes nothing, and keeps those too.
 pub fn install(ctx: &SessionContext) {
-    segmented_join::install(ctx);
-    bucket_join::install(ctx);
-    replicated_read::install(ctx);
-    join_watchdog::install(ctx);
+    datafusion_joins_common::install(ctx, install_on);
 }
 
 /// Installs every feature on a session that is being built.

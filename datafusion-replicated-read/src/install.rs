@@ -5,16 +5,16 @@ use std::sync::{Arc, Weak};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
-use datafusion_segmented_join::planning::{insert_rule, rebuild_context};
+use datafusion_joins_common::rules::{Logical, Physical, Rule, Step};
+use datafusion_segmented_join::planning::register_nodes;
 use datafusion_segmented_join::table_cache::set_table_cache;
 
 use crate::cache::shedding;
 use crate::exec::ReplicatedTables;
-use crate::planning::{ClockWatch, VersionCheckingPlanner};
+use crate::planning::{ClockWatch, VersionCheckingPlanner, optimize};
 use crate::storage::VersionedRegistry;
-use crate::{DimensionCache, ReplicatedReadConfig, ReplicatedReadRule, functions};
+use crate::{DimensionCache, ReplicatedReadConfig, functions};
 
 /// Replicates the small tables of `ctx`'s joins from now on, through [`DimensionCache::global`]
 /// unless it has a cache.
@@ -46,19 +46,7 @@ impl Wrapped {
 impl DimensionCache {
     /// [`install`] with this cache, in place of any other.
     pub fn install(&self, ctx: &SessionContext) {
-        let is_complete = {
-            let state = ctx.state_ref();
-            let state = state.read();
-            let mut rules = state.physical_optimizers().iter();
-            rules.any(|rule| rule.name() == ReplicatedReadRule.name())
-                && Self::of(state.config()).is_some_and(|cache| cache.is(self))
-                && (state.config().get_extension::<Wrapped>())
-                    .is_some_and(|it| it.is_in(state.runtime_env()))
-                && shedding(&state.runtime_env().memory_pool, self).is_none()
-        };
-        if !is_complete {
-            rebuild_context(ctx, |builder| self.install_on(builder));
-        }
+        datafusion_joins_common::install(ctx, |builder| self.install_on(builder));
     }
 
     /// [`install_on`] with this cache, in place of any other.
@@ -71,27 +59,25 @@ impl DimensionCache {
         let settings = ReplicatedReadConfig::of(config.options());
         config.options_mut().extensions.insert(settings);
 
-        let rules = &builder.physical_optimizers().get_or_insert_default().rules;
-        let has_rule = rules
-            .iter()
-            .any(|rule| rule.name() == ReplicatedReadRule.name());
         let runtime = builder.runtime_env().get_or_insert_default();
         let has_registry = has_cache && wrapped.is_some_and(|it| it.is_in(runtime));
-        *runtime = Arc::new(self.wrap_runtime(runtime, has_registry));
+        if !has_registry || shedding(&runtime.memory_pool, self).is_some() {
+            *runtime = Arc::new(self.wrap_runtime(runtime, has_registry));
+        }
         let wrapped = Wrapped(Arc::downgrade(&runtime.object_store_registry));
         (builder.config().get_or_insert_default()).set_extension(Arc::new(wrapped));
         functions::register(builder.table_functions().get_or_insert_default());
-        if !has_rule {
+        register_nodes(&mut builder);
+
+        let step = Step::ReplicatedRead;
+        if !Physical::list(&mut builder).iter().any(|it| step.is(it)) {
             let clock = Arc::new(ClockWatch::default());
-            builder
-                .optimizer()
-                .get_or_insert_default()
-                .rules
-                .insert(0, clock.clone());
+            Step::ClockWatch.install::<Logical>(&mut builder, clock.clone());
             let inner = builder.query_planner().take();
             *builder.query_planner() = Some(Arc::new(VersionCheckingPlanner { inner, clock }));
+            step.install(&mut builder, step.physical_rule(optimize));
         }
-        insert_rule(builder, Arc::new(ReplicatedReadRule), &["segmented_join"])
+        builder
     }
 
     fn wrap_runtime(&self, runtime: &RuntimeEnv, has_registry: bool) -> RuntimeEnv {

@@ -35,16 +35,11 @@ mod metrics;
 mod planning;
 mod storage;
 
-#[doc(hidden)]
-pub use cache::CacheMemoryExec;
-pub use cache::{CacheEntry, CacheLayer, DimensionCache, DimensionCacheBuilder};
+pub use cache::{CacheEntry, CacheLayer, CacheMemoryExec, DimensionCache, DimensionCacheBuilder};
 pub use config::ReplicatedReadConfig;
-#[doc(hidden)]
-pub use exec::PinnedFile;
-pub use exec::ReplicatedReadExec;
+pub use exec::{PinnedFile, ReplicatedReadExec};
 pub use install::{install, install_on};
-use planning::ReplicatedReadRule;
-pub use planning::{JoinVerdict, NotReplicated, replication_verdicts};
-#[doc(hidden)]
-pub use planning::{replica_for, use_replicated_reads};
+pub use planning::{
+    JoinVerdict, NotReplicated, replica_for, replication_verdicts, use_replicated_reads,
+};
 pub use storage::register_store;

@@ -17,76 +17,31 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! [`install`] adds rules that put a [`SegmentedHashJoinExec`] in place of each hash join, as
+//! [`SegmentedJoinConfig`] says, and a [`RuntimeFilterExec`] above the scans that it probes. It also
+//! adds the join order and the right answers of `datafusion-join-optimizer`. The three modules are for
+//! crates that build on the operator, as bucket joins and replicated reads do.
 
 mod config;
 mod exec;
 mod gather;
 mod hardware;
+mod install;
 mod join;
 mod memory;
-mod ordering;
-#[doc(hidden)]
 pub mod planning;
 mod runtime_filter;
+pub mod scatter;
 mod spill;
 mod table;
-#[doc(hidden)]
 pub mod table_cache;
 mod tasks;
 mod testing;
 
-use std::sync::Arc;
-
-use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::prelude::SessionContext;
-
 pub use config::SegmentedJoinConfig;
-#[doc(hidden)]
-pub use exec::BucketPairing;
-pub use exec::{JoinMode, SegmentedHashJoinExec};
-#[doc(hidden)]
-pub use ordering::estimated_size;
-use planning::rule::SegmentedJoinRule;
-#[doc(hidden)]
-pub use planning::rule::use_segmented_joins;
-#[doc(hidden)]
-pub use runtime_filter::{RuntimeFilterExec, add_runtime_filters};
-#[doc(hidden)]
-pub use spill::scatter;
-#[doc(hidden)]
-pub use tasks::in_parallel;
+pub use exec::{BucketPairing, Guarantees, JoinMode, SegmentedHashJoinExec};
+pub use install::{install, install_on};
+pub use runtime_filter::RuntimeFilterExec;
 #[doc(hidden)]
 pub use testing::{SegmentedColumn, TestMode};
-
-/// Runs the hash joins of `ctx` on [`SegmentedHashJoinExec`] from now on.
-///
-/// All that is registered is kept, except prepared statements. Installing again does nothing.
-pub fn install(ctx: &SessionContext) {
-    let rule = SegmentedJoinRule;
-    let is_ours = |name: &str| name == rule.name();
-    if !ctx
-        .state_ref()
-        .read()
-        .physical_optimizers()
-        .iter()
-        .any(|present| is_ours(present.name()))
-    {
-        planning::rebuild_context(ctx, install_on);
-    }
-}
-
-/// Adds the rules and their settings to `builder`. Call it after `with_config` and
-/// `with_physical_optimizer_rules`, which replace what is there.
-pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let extensions = &mut builder
-        .config()
-        .get_or_insert_default()
-        .options_mut()
-        .extensions;
-    if extensions.get::<SegmentedJoinConfig>().is_none() {
-        extensions.insert(SegmentedJoinConfig::default());
-    }
-    let builder = ordering::install_on(builder);
-    planning::insert_rule(builder, Arc::new(SegmentedJoinRule), &[])
-}

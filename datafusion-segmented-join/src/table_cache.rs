@@ -1,6 +1,4 @@
 //! Lets another crate keep the tables of `Shared` joins between queries.
-//!
-//! This is the seam for `datafusion-replicated-read`, and changes with it.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,15 +9,13 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 
+pub use crate::join::Lease;
 use crate::join::{Build, JoinContext, Resident};
 use crate::memory::Budget;
 use crate::table::Table;
 
 /// A built table, which only the join can read.
 pub type BuiltTable = Arc<dyn Any + Send + Sync>;
-
-/// Pays for a table's memory for as long as a join holds it.
-pub type Lease = Arc<dyn Any + Send + Sync>;
 
 /// A table that a join is about to build. Equal rows, keys and layouts give equal tables.
 #[non_exhaustive]

@@ -25,5 +25,5 @@ mod unused;
 
 pub use exec::{BucketAggregateExec, BucketExchangeExec, BucketRoute, Pairing};
 pub use layout::{Placement, Side};
-pub use planning::{BucketJoinRule, use_bucket_joins, use_bucket_joins_across};
+pub use planning::{Replicator, use_bucket_joins, use_bucket_joins_across};
 pub use unused::UnusedLayout;

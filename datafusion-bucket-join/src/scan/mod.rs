@@ -22,7 +22,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
-use datafusion_segmented_join::planning::BucketLayout;
+use datafusion_joins_common::node::{BucketLayout, NodeProperties};
 use object_store::path::Path;
 
 use crate::{BucketJoinConfig, BucketSpec, UnusedLayout};
@@ -40,10 +40,11 @@ pub struct BucketScanExec {
 }
 
 /// What a [`BucketScanExec`] holds besides its stock scan.
-#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct BucketScanParts {
+    /// How the table is bucketed.
     pub spec: BucketSpec,
+    /// The bucket of each file.
     pub file_buckets: HashMap<Path, u32>,
     /// The buckets that each partition reads, if the scan is pinned.
     pub groups: Option<Vec<Vec<u32>>>,
@@ -73,7 +74,6 @@ impl BucketScanExec {
     }
 
     /// Rebuilds a scan from its [`Self::stock_scan`] and its [`Self::parts`].
-    #[doc(hidden)]
     pub fn from_parts(scan: &dyn ExecutionPlan, parts: BucketScanParts) -> Result<Self> {
         let stock = parquet_scan(scan)?;
         let verifier = Verifier::try_new(parts.spec, config_of(&stock).file_schema())?;
@@ -84,7 +84,7 @@ impl BucketScanExec {
         })
     }
 
-    #[doc(hidden)]
+    /// What this scan holds besides its [`Self::stock_scan`].
     pub fn parts(&self) -> BucketScanParts {
         let entry = |file: &PartitionedFile| (file.path().clone(), self.bucket_of(file));
         BucketScanParts {
@@ -95,7 +95,6 @@ impl BucketScanExec {
     }
 
     /// This scan, spared the checks that the files of `earlier` have passed, if they are the same checks.
-    #[doc(hidden)]
     pub fn with_checks_of(mut self, earlier: &Self) -> Self {
         if self.spec() == earlier.spec()
             && self.key_in_table() == earlier.key_in_table()
@@ -107,7 +106,6 @@ impl BucketScanExec {
     }
 
     /// The scan that does the reading, with all that has been pushed down.
-    #[doc(hidden)]
     pub fn stock_scan(&self) -> &DataSourceExec {
         &self.inner
     }
@@ -118,14 +116,12 @@ impl BucketScanExec {
     }
 
     /// The output, as expressions over the table's columns.
-    #[doc(hidden)]
-    pub fn projection(&self) -> &ProjectionExprs {
+    pub(crate) fn projection(&self) -> &ProjectionExprs {
         let projection = self.config().file_source.projection();
         projection.expect("a Parquet source always has a projection")
     }
 
-    /// Where the key's columns are among the table's, to which [`Self::projection`] refers.
-    #[doc(hidden)]
+    /// Where the key's columns are among the table's, to which the stock scan's projection refers.
     pub fn key_in_table(&self) -> &[usize] {
         self.verifier.key()
     }
@@ -133,8 +129,7 @@ impl BucketScanExec {
     /// Where the key's columns are in the output, unless one is projected away.
     ///
     /// DataFusion pushes the casts of join keys into scans, and may then drop the plain column.
-    /// Such a key is to be found in [`Self::projection`].
-    #[doc(hidden)]
+    /// Such a key is to be found in the stock scan's projection.
     pub fn key_columns(&self) -> Option<Vec<usize>> {
         let position = |&key: &usize| {
             self.projection().iter().position(|output| {
@@ -146,7 +141,6 @@ impl BucketScanExec {
     }
 
     /// The types in which the key's columns were hashed.
-    #[doc(hidden)]
     pub fn key_types(&self) -> Vec<DataType> {
         let schema = self.config().file_schema();
         let data_type = |&key: &usize| schema.field(key).data_type().clone();
@@ -155,7 +149,6 @@ impl BucketScanExec {
 
     /// The size of the files to be read in each bucket, the null bucket included. It is 0 for a
     /// bucket that is empty or pruned.
-    #[doc(hidden)]
     pub fn bucket_bytes(&self) -> Vec<u64> {
         let mut bytes = vec![0; self.spec().total_buckets()];
         for file in self.files() {
@@ -175,7 +168,6 @@ impl BucketScanExec {
     }
 
     /// The buckets that each partition reads, if the scan is pinned.
-    #[doc(hidden)]
     pub fn groups(&self) -> Option<&[Vec<u32>]> {
         self.groups.as_deref()
     }
@@ -185,7 +177,6 @@ impl BucketScanExec {
     ///
     /// The copy keeps a sort order only if no partition has more than one file. A scan with a
     /// [`fetch`](ExecutionPlan::fetch) cannot be pinned: its limit holds for each partition.
-    #[doc(hidden)]
     pub fn pinned(&self, groups: Vec<Vec<u32>>) -> Result<Self> {
         if self.fetch().is_some() {
             return internal_err!("a scan with a limit cannot be pinned to buckets");
@@ -249,7 +240,6 @@ impl BucketScanExec {
     }
 
     /// This scan around `scan`, which a pushdown made of the stock one.
-    #[doc(hidden)]
     pub fn around(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self {
             inner: parquet_scan(scan.as_ref())?,
@@ -258,15 +248,15 @@ impl BucketScanExec {
     }
 }
 
-/// What the choice of a join order needs to know of `plan`, if it is a bucketed scan.
-pub(crate) fn layout_of(plan: &dyn ExecutionPlan, options: &ConfigOptions) -> Option<BucketLayout> {
-    let scan = plan.downcast_ref::<BucketScanExec>();
-    let scan = scan.filter(|_| BucketJoinConfig::of(options).enabled)?;
-    Some(BucketLayout {
-        hash: scan.spec().hash().name().to_owned(),
-        count: scan.spec().count(),
-        key: scan.key_columns()?,
-    })
+impl NodeProperties for BucketScanExec {
+    fn bucket_layout(&self, options: &ConfigOptions) -> Option<BucketLayout> {
+        let key = self.key_columns();
+        Some(BucketLayout {
+            hash: self.spec().hash().name().to_owned(),
+            count: self.spec().count(),
+            key: key.filter(|_| BucketJoinConfig::of(options).enabled)?,
+        })
+    }
 }
 
 fn parquet_scan(plan: &dyn ExecutionPlan) -> Result<DataSourceExec> {

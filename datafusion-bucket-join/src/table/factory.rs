@@ -10,7 +10,7 @@ use datafusion::common::{Column, Result, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigFileType;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::provider::DefaultTableFactory;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
 
 use super::folder::Folder;
@@ -38,10 +38,6 @@ pub(crate) fn install_factory(mut builder: SessionStateBuilder) -> SessionStateB
         factories.insert(FORMAT.to_owned(), Arc::new(BucketedTableFactory { others }));
     }
     builder
-}
-
-pub(crate) fn is_factory_installed(state: &SessionState) -> bool {
-    state.table_factories().get(FORMAT).is_some_and(is_ours)
 }
 
 /// A factory cannot be downcast, and its `Debug` text is all that it tells of itself.

@@ -29,7 +29,7 @@ use crate::BucketSpec;
 use crate::scan::Verifier;
 pub use builder::BucketedTableBuilder;
 pub use catalog::{BucketCatalog, BucketFile};
-pub(crate) use factory::{install_factory, is_factory_installed};
+pub(crate) use factory::install_factory;
 
 /// Parquet files that are bucketed by a key, on any object store.
 ///

@@ -2,12 +2,13 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{human_readable_count, human_readable_size};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins::bucket_join::BucketScanExec;
 use datafusion_joins::replicated_read::ReplicatedReadExec;
-use datafusion_joins::segmented_join::estimated_size;
+use datafusion_joins_common::estimate::estimated_size;
 
 use super::Plan;
 
@@ -15,7 +16,7 @@ const MAX_SOURCES: usize = 4;
 const MAX_COLUMNS: usize = 2;
 
 /// The files or tables that `input` reads, then its estimated size.
-pub fn describe(input: &Plan) -> String {
+pub fn describe(input: &Plan, options: &ConfigOptions) -> String {
     let mut lines = Vec::new();
     let _ = input.apply(|node| {
         if node.children().is_empty() && !lines.contains(&source(node.as_ref())) {
@@ -27,7 +28,7 @@ pub fn describe(input: &Plan) -> String {
         let more = lines.drain(MAX_SOURCES - 1..).count();
         lines.push(format!("and {more} more"));
     }
-    lines.push(match estimated_size(input) {
+    lines.push(match estimated_size(input, options) {
         Some((rows, bytes)) => format!(
             "~{} rows, {}",
             human_readable_count(rows),

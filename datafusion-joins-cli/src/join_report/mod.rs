@@ -74,17 +74,24 @@ pub(crate) async fn report(
     let joins = joins_of(&plan)?;
     let mut notes = advice::for_each_join(&plan, &joins, state.config_options())?;
     let strays = attach(findings, &joins, &mut notes);
-    let each = |text: fn(&Plan) -> String| joins.iter().map(text).collect::<Vec<_>>();
+    let each = |text: &dyn Fn(&Plan) -> String| joins.iter().map(text).collect::<Vec<_>>();
+    let options = state.config_options();
     let mut columns = vec![
-        ("join", each(condition)),
-        ("strategy", each(strategy)),
-        ("build", each(|join| input::describe(join.children()[0]))),
-        ("probe", each(|join| input::describe(join.children()[1]))),
+        ("join", each(&condition)),
+        ("strategy", each(&strategy)),
+        (
+            "build",
+            each(&|join| input::describe(join.children()[0], options)),
+        ),
+        (
+            "probe",
+            each(&|join| input::describe(join.children()[1], options)),
+        ),
     ];
     if analyze {
         let rows = execute_stream(plan, state.task_ctx())?;
         rows.try_for_each(|_| async { Ok(()) }).await?;
-        columns.push(("measured", each(measured::describe)));
+        columns.push(("measured", each(&measured::describe)));
     }
     notes.extend(
         strays

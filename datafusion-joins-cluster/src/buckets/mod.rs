@@ -23,7 +23,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion_joins::bucket_join::{BucketExchangeExec, BucketRoute, BucketScanExec, Placement};
+use datafusion_joins::bucket_join::planning::{BucketRoute, Placement};
+use datafusion_joins::bucket_join::{BucketExchangeExec, BucketScanExec};
 
 pub(crate) use checked::CheckedFiles;
 pub(crate) use receive::BucketReceiveExec;

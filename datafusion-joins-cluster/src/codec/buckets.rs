@@ -7,9 +7,8 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, internal_err};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion_joins::bucket_join::hash::BucketHashes;
-use datafusion_joins::bucket_join::{
-    BucketAggregateExec, BucketRoute, BucketScanExec, BucketScanParts, BucketSpec, Placement, Side,
-};
+use datafusion_joins::bucket_join::planning::{BucketRoute, BucketScanParts, Placement, Side};
+use datafusion_joins::bucket_join::{BucketAggregateExec, BucketScanExec, BucketSpec};
 use datafusion_proto::protobuf::{ArrowType, PhysicalExprNode, PhysicalPlanNode};
 use object_store::path::Path;
 use prost::Message;
@@ -230,7 +229,7 @@ pub(super) struct Pairing {
 }
 
 impl Pairing {
-    pub fn new(pairing: &datafusion_joins::bucket_join::Pairing) -> Self {
+    pub fn new(pairing: &datafusion_joins::bucket_join::planning::Pairing) -> Self {
         Self {
             spec: Spec::new(&pairing.spec),
             routes_build: pairing.routed.map(|side| side == Side::Build),
@@ -238,13 +237,17 @@ impl Pairing {
         }
     }
 
-    pub fn into_pairing(self, decoder: &Decoder) -> Result<datafusion_joins::bucket_join::Pairing> {
-        Ok(datafusion_joins::bucket_join::Pairing {
+    pub fn into_pairing(
+        self,
+        decoder: &Decoder,
+    ) -> Result<datafusion_joins::bucket_join::planning::Pairing> {
+        Ok(datafusion_joins::bucket_join::planning::Pairing {
             spec: self.spec.into_spec(decoder)?,
             routed: self
                 .routes_build
                 .map(|build| if build { Side::Build } else { Side::Probe }),
             schedule: self.schedule.into_schedule(),
+            nodes: decoder.nodes(),
         })
     }
 }
@@ -270,6 +273,11 @@ impl Aggregate {
         let Some(definition) = definition.downcast_ref::<AggregateExec>() else {
             return internal_err!("an aggregate arrived as a {}", definition.name());
         };
-        BucketAggregateExec::try_new(definition, input.clone(), self.schedule.into_schedule())
+        BucketAggregateExec::try_new(
+            definition,
+            input.clone(),
+            self.schedule.into_schedule(),
+            decoder.nodes(),
+        )
     }
 }

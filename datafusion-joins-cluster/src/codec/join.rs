@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err, not_impl_datafusion_err};
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion_joins::segmented_join::{BucketPairing, JoinMode, SegmentedHashJoinExec};
+use datafusion_joins::segmented_join::{
+    BucketPairing, Guarantees, JoinMode, SegmentedHashJoinExec,
+};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use prost::Message;
 
@@ -34,12 +36,12 @@ impl Join {
             ours.map(Pairing::new)
                 .ok_or_else(|| not_impl_datafusion_err!("no codec knows the pairing {pairing}"))
         };
-        let (keeps_order, keeps_partition) = join.promises();
+        let guarantees = join.output_guarantees();
         Ok(Self {
             definition: encoder.without_inputs(Arc::new(join.definition().builder().build()?))?,
             is_shared: join.mode() == JoinMode::Shared,
-            keeps_order,
-            keeps_partition,
+            keeps_order: guarantees.order,
+            keeps_partition: guarantees.partitioning,
             pairing: join.pairing().map(pairing).transpose()?,
         })
     }
@@ -61,6 +63,9 @@ impl Join {
             None if self.is_shared => SegmentedHashJoinExec::shared(&definition)?,
             None => SegmentedHashJoinExec::partitioned(&definition)?,
         };
-        join.promising_only(self.keeps_order, self.keeps_partition)
+        join.with_output_guarantees(Guarantees {
+            order: self.keeps_order,
+            partitioning: self.keeps_partition,
+        })
     }
 }

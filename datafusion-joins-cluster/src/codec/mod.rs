@@ -14,6 +14,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion_distributed::{DistributedCodec, DistributedExt};
 use datafusion_joins::bucket_join::BucketExchangeExec;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
@@ -168,6 +169,10 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
+    fn nodes(&self) -> NodeRegistry {
+        NodeRegistry::of(self.task.session_config().options()).clone()
+    }
+
     fn plan(&self, plan: &PhysicalPlanNode) -> Result<Plan> {
         self.converter.proto_to_execution_plan(plan, &self.context)
     }

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinType, Result};
 use datafusion::config::{ConfigOptions, OptimizerOptions};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion_distributed::DistributedConfig;
-use datafusion_joins::segmented_join::estimated_size;
-use datafusion_joins::segmented_join::planning::can_collect;
+use datafusion_join_optimizer::join_order::can_collect;
+use datafusion_joins_common::estimate::estimated_size;
+use datafusion_joins_common::node::follows_probe;
+use datafusion_joins_common::rules::Step;
 
 use super::joins::why_local;
 use crate::Plan;
@@ -32,7 +34,8 @@ impl PhysicalOptimizerRule for BroadcastOrShuffle {
         }
         plan.transform_up(|node| {
             let join = node.downcast_ref::<HashJoinExec>();
-            let Some((join, mode)) = join.and_then(|it| Some((it, self.better_mode(it)?))) else {
+            let Some((join, mode)) = join.and_then(|it| Some((it, self.better_mode(it, options)?)))
+            else {
                 return Ok(Transformed::no(node));
             };
             let join = join.builder().with_partition_mode(mode);
@@ -43,7 +46,7 @@ impl PhysicalOptimizerRule for BroadcastOrShuffle {
     }
 
     fn name(&self) -> &str {
-        "broadcast_or_shuffle"
+        Step::BroadcastOrShuffle.name()
     }
 
     fn schema_check(&self) -> bool {
@@ -52,28 +55,22 @@ impl PhysicalOptimizerRule for BroadcastOrShuffle {
 }
 
 impl BroadcastOrShuffle {
-    fn better_mode(&self, join: &HashJoinExec) -> Option<PartitionMode> {
-        if join.null_aware || !emits_probe_rows(join.join_type) {
+    fn better_mode(&self, join: &HashJoinExec, options: &ConfigOptions) -> Option<PartitionMode> {
+        if join.null_aware || !follows_probe(join.join_type) {
             return None;
         }
-        let (build, probe) = (bytes(join.left())?, bytes(join.right())?);
+        let (build, probe) = (bytes(join.left(), options)?, bytes(join.right(), options)?);
         let broadcast = build.saturating_mul(self.tasks);
         let shuffle = build.saturating_add(probe);
         match join.mode {
             PartitionMode::CollectLeft => (broadcast.saturating_sub(shuffle) >= MIN_SAVED_BYTES)
                 .then_some(PartitionMode::Partitioned),
             _ => (shuffle.saturating_sub(broadcast) >= MIN_SAVED_BYTES
-                && build.max(scanned_bytes(join.left())?) <= MAX_BROADCAST_BYTES
+                && build.max(scanned_bytes(join.left(), options)?) <= MAX_BROADCAST_BYTES
                 && can_collect(join.right()))
             .then_some(PartitionMode::CollectLeft),
         }
     }
-}
-
-/// Whether the probe rows may be divided among tasks in any way, when each has the whole build side.
-pub(super) fn emits_probe_rows(join_type: JoinType) -> bool {
-    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-    matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark)
 }
 
 /// Whoever sets one of DataFusion's thresholds has made the choice.
@@ -91,15 +88,15 @@ fn has_free_choice(options: &ConfigOptions) -> bool {
         && engine.is_none_or(|it| it.broadcast_joins)
 }
 
-fn bytes(plan: &Plan) -> Option<usize> {
-    estimated_size(plan).map(|(_, bytes)| bytes)
+fn bytes(plan: &Plan, options: &ConfigOptions) -> Option<usize> {
+    estimated_size(plan, options).map(|(_, bytes)| bytes)
 }
 
-fn scanned_bytes(plan: &Plan) -> Option<usize> {
+fn scanned_bytes(plan: &Plan, options: &ConfigOptions) -> Option<usize> {
     let (mut pending, mut total) = (vec![plan], 0usize);
     while let Some(node) = pending.pop() {
         match node.children() {
-            inputs if inputs.is_empty() => total = total.saturating_add(bytes(node)?),
+            inputs if inputs.is_empty() => total = total.saturating_add(bytes(node, options)?),
             inputs => pending.extend(inputs),
         }
     }

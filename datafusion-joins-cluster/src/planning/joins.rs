@@ -18,25 +18,28 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_distributed::BroadcastExec;
-use datafusion_joins::bucket_join::{BucketExchangeExec, use_bucket_joins_across};
+use datafusion_joins::bucket_join::BucketExchangeExec;
+use datafusion_joins::bucket_join::planning::use_bucket_joins_across;
 use datafusion_joins::replicated_read::{ReplicatedReadConfig, replica_for};
+use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::rules::{Physical, Step};
 use parking_lot::Mutex;
 
+use super::portability;
 use super::tasks::{as_shared_join, is_bucket_operator, is_whole_in_each_task, tasks_for};
-use super::{BUCKET_RULE, REPLICATED_RULE, Rule, portability};
 use crate::scans::file_scans;
 use crate::{Plan, buckets};
 
 #[derive(Debug)]
 pub(super) struct ClusterJoins {
     /// The join rules of the session, in its order.
-    rules: Vec<Rule>,
+    rules: Vec<Physical>,
     pub tasks: usize,
     stays_local: Mutex<Option<String>>,
 }
 
 impl ClusterJoins {
-    pub fn new(rules: Vec<Rule>, tasks: usize) -> Self {
+    pub fn new(rules: Vec<Physical>, tasks: usize) -> Self {
         Self {
             rules,
             tasks,
@@ -54,14 +57,15 @@ impl ClusterJoins {
         if let Some(replicated) = options.extensions.get_mut::<ReplicatedReadConfig>() {
             replicated.is_for_workers = true;
         }
-        let rule = |name| self.rules.iter().find(|rule| rule.name() == name);
-        let replicated = rule(REPLICATED_RULE);
-        if rule(BUCKET_RULE).is_some() {
+        let rule = |step: Step| self.rules.iter().find(|rule| step.is(*rule));
+        let replicated = rule(Step::ReplicatedRead);
+        if rule(Step::BucketJoin).is_some() {
             let config = replicated.and(options.extensions.get::<ReplicatedReadConfig>().cloned());
+            let nodes = NodeRegistry::of(&options).clone();
             let replica = Box::new(move |join: &HashJoinExec| {
                 config
                     .as_ref()
-                    .map_or(Ok(None), |config| replica_for(join, config))
+                    .map_or(Ok(None), |config| replica_for(join, config, &nodes))
             });
             plan = use_bucket_joins_across(plan, &options, self.tasks, replica)?;
         }
@@ -88,7 +92,7 @@ impl PhysicalOptimizerRule for ClusterJoins {
     }
 
     fn name(&self) -> &str {
-        "cluster_joins"
+        Step::ClusterJoins.name()
     }
 
     fn schema_check(&self) -> bool {

@@ -21,11 +21,12 @@ use datafusion::common::{Result, config_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::DistributedExt;
 use datafusion_joins::replicated_read::CacheMemoryExec;
+use datafusion_joins_common::builder_from;
+use datafusion_joins_common::rules::{Physical, Step, ensures_requirements};
 use url::Url;
 
 use crate::codec::JoinsCodec;
@@ -35,14 +36,9 @@ use broadcast::BroadcastOrShuffle;
 use joins::ClusterJoins;
 
 type Planner = Arc<dyn QueryPlanner + Send + Sync>;
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-const BUCKET_RULE: &str = "bucket_join";
-const REPLICATED_RULE: &str = "replicated_read";
-const SEGMENTED_RULE: &str = "segmented_join";
-const JOIN_RULES: [&str; 3] = [BUCKET_RULE, REPLICATED_RULE, SEGMENTED_RULE];
-const WATCHDOG_RULE: &str = "join_watchdog";
-const EXCHANGE_RULE: &str = "EnsureRequirements";
+/// The steps that [`ClusterJoins`] stands in for.
+const JOIN_STEPS: [Step; 3] = [Step::BucketJoin, Step::ReplicatedRead, Step::SegmentedJoin];
 
 pub(crate) fn install_on(
     mut builder: SessionStateBuilder,
@@ -223,21 +219,16 @@ impl Query {
         joins: Option<&Arc<ClusterJoins>>,
     ) -> Result<Plan> {
         let mut rules = self.state.physical_optimizers().to_vec();
-        rules.retain(|rule| watchdog == Watchdog::Judges || rule.name() != WATCHDOG_RULE);
+        rules.retain(|rule| watchdog == Watchdog::Judges || !Step::WatchdogSizes.is(rule));
         if let Some(joins) = joins {
-            let position = rules
-                .iter()
-                .rposition(is_join_rule)
-                .map_or(rules.len(), |last| last + 1);
-            rules.insert(position, joins.clone());
+            Step::ClusterJoins.insert(&mut rules, joins.clone());
             rules.retain(|rule| !is_join_rule(rule));
-            if let Some(position) = rules.iter().position(|rule| rule.name() == EXCHANGE_RULE) {
+            if ensures_requirements(&rules) {
                 let tasks = joins.tasks;
-                rules.insert(position, Arc::new(BroadcastOrShuffle { tasks }));
+                Step::BroadcastOrShuffle.insert(&mut rules, Arc::new(BroadcastOrShuffle { tasks }));
             }
         }
-        let state = SessionStateBuilder::new_from_existing(self.state.clone())
-            .with_session_id(self.state.session_id().to_owned())
+        let state = builder_from(&self.state)
             .with_physical_optimizer_rules(rules)
             // A table that plans a query of its own must not get stages of its own.
             .with_query_planner(self.planner.inner.clone())
@@ -249,13 +240,6 @@ impl Query {
     }
 }
 
-fn is_join_rule(rule: &Rule) -> bool {
-    JOIN_RULES.contains(&rule.name())
-}
-
-fn has_rule(state: &SessionState, name: &str) -> bool {
-    state
-        .physical_optimizers()
-        .iter()
-        .any(|rule| rule.name() == name)
+fn is_join_rule(rule: &Physical) -> bool {
+    JOIN_STEPS.iter().any(|step| step.is(rule))
 }

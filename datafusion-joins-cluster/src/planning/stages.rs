@@ -15,11 +15,11 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::{DistributedConfig, DistributedExec, SessionStateBuilderExt};
-use datafusion_joins::segmented_join::{
-    SegmentedHashJoinExec, SegmentedJoinConfig, use_segmented_joins,
-};
+use datafusion_joins::segmented_join::planning::use_segmented_joins;
+use datafusion_joins::segmented_join::{SegmentedHashJoinExec, SegmentedJoinConfig};
+use datafusion_joins_common::rules::Step;
 
-use super::{Planner, SEGMENTED_RULE, has_rule, portability, tasks};
+use super::{Planner, portability, tasks};
 use crate::Plan;
 use crate::buckets::BucketSendExec;
 
@@ -77,8 +77,9 @@ pub(super) async fn cut(
         .config_options()
         .extensions
         .get::<SegmentedJoinConfig>();
-    if has_rule(&state, SEGMENTED_RULE) && segmented.is_some_and(|it| it.enabled) {
-        // The rule finds no stock join left, and only drops promises that nothing relies on.
+    let mut rules = state.physical_optimizers().iter();
+    if rules.any(|rule| Step::SegmentedJoin.is(rule)) && segmented.is_some_and(|it| it.enabled) {
+        // The rule finds no stock join left, and only drops guarantees that nothing relies on.
         plan = use_segmented_joins(
             plan.transform_up(segmented_join).data()?,
             state.config_options(),

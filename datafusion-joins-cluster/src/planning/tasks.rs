@@ -19,8 +19,8 @@ use datafusion_joins::bucket_join::{
 };
 use datafusion_joins::replicated_read::ReplicatedReadExec;
 use datafusion_joins::segmented_join::{JoinMode, SegmentedHashJoinExec};
+use datafusion_joins_common::node::follows_probe;
 
-use super::broadcast::emits_probe_rows;
 use crate::scans::{as_file_scan, stored_bytes};
 use crate::{Plan, buckets};
 
@@ -91,7 +91,7 @@ fn needs_all_rows(node: &Plan) -> bool {
     }
     if let Some(join) = as_shared_join(node).map(SegmentedHashJoinExec::definition) {
         // Each task would emit the build rows that its own share of the probe side leaves over.
-        return !(emits_probe_rows(join.join_type) && is_whole_in_each_task(join.left()));
+        return !(follows_probe(join.join_type) && is_whole_in_each_task(join.left()));
     }
     if inputs.is_empty() {
         // A scan that declares where its keys lie would lose that in the split.

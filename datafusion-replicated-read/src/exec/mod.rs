@@ -22,10 +22,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ExecutionPlan, PlanProperties, ReplaceChildrenOptions, StatisticsArgs, StatisticsContext,
 };
+use datafusion_joins_common::node::NodeRegistry;
 use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 
-pub(crate) use subplan::{Subplan, file_scan, only_moves_rows};
+pub(crate) use subplan::{Subplan, file_scan};
 pub(crate) use table_slot::ReplicatedTables;
 
 use crate::metrics::ReadMetrics;
@@ -79,9 +80,8 @@ pub struct ReplicatedReadExec {
 impl ReplicatedReadExec {
     /// Replicates `input`, a stock scan of files under any filters and projections. `files` gives the
     /// version of each file that it scans.
-    #[doc(hidden)]
     pub fn try_new(input: Arc<dyn ExecutionPlan>, files: Vec<PinnedFile>) -> Result<Self> {
-        let subplan = Subplan::of(&input)
+        let subplan = Subplan::of(&input, &NodeRegistry::default())
             .map_err(|reason| plan_datafusion_err!("cannot replicate this plan: {reason}"))?;
         Self::of_subplan(subplan, files)
     }
@@ -116,26 +116,22 @@ impl ReplicatedReadExec {
     }
 
     /// Sets [`Self::caches_table`].
-    #[doc(hidden)]
     pub fn with_caches_table(mut self, caches_table: bool) -> Self {
         self.caches_table = caches_table;
         self
     }
 
     /// The stock plan that gives the same rows, in any number of partitions. It is never executed.
-    #[doc(hidden)]
     pub fn input(&self) -> &Arc<dyn ExecutionPlan> {
         &self.input
     }
 
     /// The files, in the versions that every reader sees.
-    #[doc(hidden)]
     pub fn files(&self) -> &[PinnedFile] {
         &self.files
     }
 
     /// Whether a table built from these rows may be kept. Not if they depend on the time of the query.
-    #[doc(hidden)]
     pub fn caches_table(&self) -> bool {
         self.caches_table
     }

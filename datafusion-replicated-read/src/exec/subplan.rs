@@ -17,14 +17,8 @@ use datafusion::physical_expr::{
     PhysicalExprRef, ScalarFunctionExpr, conjunction, split_conjunction,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::buffer::BufferExec;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion_joins_common::node::{NodeRegistry, RowFlow};
 
 use crate::NotReplicated;
 use crate::storage::prefix_of;
@@ -46,29 +40,20 @@ pub fn file_scan(plan: &Plan) -> Option<&FileScanConfig> {
         .downcast_ref()
 }
 
-/// Whether `node` gives the rows of its one input, however it lays them out.
-pub fn only_moves_rows(node: &Plan) -> bool {
-    node.is::<RepartitionExec>()
-        || node.is::<CoalescePartitionsExec>()
-        || node.is::<SortPreservingMergeExec>()
-        || node.is::<CooperativeExec>()
-        || node.is::<BufferExec>()
-}
-
 impl Subplan {
     /// `plan` without its exchanges and dynamic filters, neither of which changes a join's result.
-    pub fn of(mut plan: &Plan) -> Result<Self, NotReplicated> {
+    pub fn of(mut plan: &Plan, nodes: &NodeRegistry) -> Result<Self, NotReplicated> {
         let mut steps = Vec::new();
         let scan = loop {
             if plan.fetch().is_some() {
                 return Err(NotReplicated::Limit);
             } else if let Some(scan) = file_scan(plan) {
                 break without_dynamic_filters(scan.clone());
-            } else if plan.is::<FilterExec>() || plan.is::<ProjectionExec>() {
+            } else if nodes.row_flow(plan.as_ref()) == RowFlow::RowWise {
                 steps.insert(0, plan.clone());
             } else if plan.children().is_empty() {
                 return Err(NotReplicated::NotFiles);
-            } else if !only_moves_rows(plan) {
+            } else if !nodes.row_flow(plan.as_ref()).keeps_rows() {
                 return Err(NotReplicated::Operator(plan.name().into()));
             }
             plan = plan.children()[0];
@@ -144,7 +129,8 @@ fn is_read_from_its_store(scan: &FileScanConfig) -> bool {
         && files.all(|file| file.extensions.is_empty())
 }
 
-/// The start of `value`'s `Debug` form. Reader factories cannot be downcast.
+/// The start of `value`'s `Debug` form. Reader factories cannot be downcast, so DataFusion 55's are
+/// known by name. One that is renamed counts as the application's, and is not replicated.
 fn type_name(value: &impl fmt::Debug) -> String {
     struct FirstWord(String);
     impl Write for FirstWord {

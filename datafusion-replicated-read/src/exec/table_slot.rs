@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use datafusion::datasource::physical_plan::{CsvSource, ParquetSource};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::filter::FilterExec;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::table_cache::{
     BuiltTable, Lease, TableCache, TableRequest, TableSlot,
 };
@@ -25,7 +25,8 @@ pub struct ReplicatedTables;
 impl TableCache for ReplicatedTables {
     fn slot(&self, request: TableRequest<'_>) -> Option<Box<dyn TableSlot>> {
         let read = request.input.downcast_ref::<ReplicatedReadExec>()?;
-        let is_cacheable = ReplicatedReadConfig::of(request.task.session_config().options()).cache
+        let options = request.task.session_config().options();
+        let is_cacheable = ReplicatedReadConfig::of(options).cache
             && read.caches_table
             && request
                 .computed_keys
@@ -40,7 +41,11 @@ impl TableCache for ReplicatedTables {
         let mut expressions = read.subplan.expressions();
         let boundary = expressions.len();
         expressions.extend(request.computed_keys);
-        let mut rest = format!("{} {boundary} {}", describe(&read.subplan)?, request.layout);
+        let mut rest = format!(
+            "{} {boundary} {}",
+            describe(&read.subplan, NodeRegistry::of(options))?,
+            request.layout
+        );
         if let Some(order) = read.properties.output_ordering() {
             write!(rest, " sorted by {order}").ok()?;
         }
@@ -65,7 +70,7 @@ impl TableCache for ReplicatedTables {
 
 /// All that decides the rows of `subplan`, besides its files and expressions. `None` if the
 /// application's own code has a say.
-fn describe(subplan: &Subplan) -> Option<String> {
+fn describe(subplan: &Subplan, nodes: &NodeRegistry) -> Option<String> {
     let (scan, source) = (&subplan.scan, &subplan.scan.file_source);
     if scan.expr_adapter_factory.is_some() {
         return None;
@@ -101,10 +106,10 @@ fn describe(subplan: &Subplan) -> Option<String> {
     }
     write!(text, "{:?}", scan.projected_schema().ok()?.fields()).ok()?;
     for step in &subplan.steps {
-        let kept = step
-            .downcast_ref::<FilterExec>()
-            .map(FilterExec::projection);
-        write!(text, "{kept:?} {}", step.schema().fields().len()).ok()?;
+        write!(text, " {}", step.name()).ok()?;
+        for output in nodes.input_exprs(step.as_ref())? {
+            write!(text, " {output}").ok()?;
+        }
     }
     write!(text, "{:?}", portions(subplan)).ok()?;
     Some(text)

@@ -13,6 +13,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion_joins_common::rules::Step;
 use parking_lot::Mutex;
 
 use crate::exec::Subplan;
@@ -67,7 +68,7 @@ fn reads_clock(expression: &Expr) -> Result<bool> {
 
 impl OptimizerRule for ClockWatch {
     fn name(&self) -> &str {
-        "replicated_read"
+        Step::ClockWatch.name()
     }
 
     fn rewrite(

@@ -10,6 +10,6 @@ mod verdict;
 pub(crate) use clock::ClockWatch;
 pub(crate) use planner::VersionCheckingPlanner;
 pub(crate) use query::Query;
-pub(crate) use rule::ReplicatedReadRule;
+pub(crate) use rule::optimize;
 pub use rule::{replica_for, use_replicated_reads};
 pub use verdict::{JoinVerdict, NotReplicated, replication_verdicts};

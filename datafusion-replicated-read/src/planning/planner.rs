@@ -14,6 +14,8 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::rules::Step;
 use futures::future::{Either, join_all, select};
 use futures::{FutureExt, StreamExt};
 
@@ -54,7 +56,8 @@ impl QueryPlanner for VersionCheckingPlanner {
             .clock
             .use_by_query(session.execution_props().query_execution_start_time);
         let is_explain = matches!(logical, LogicalPlan::Explain(_));
-        let query = Query::new(config, clock, tables, cache.clone(), is_explain);
+        let nodes = NodeRegistry::of(session.config_options()).clone();
+        let query = Query::new(config, nodes, clock, tables, cache.clone(), is_explain);
 
         let default = DefaultPhysicalPlanner::default();
         let planning = match &self.inner {
@@ -124,7 +127,7 @@ fn with_notes(explain: &ExplainExec, notes: String) -> Option<Arc<dyn ExecutionP
     }
     let mut rows = explain.stringified_plans().to_vec();
     rows.retain(|row| row.should_display(explain.verbose()));
-    let optimizer_name = "replicated_read".into();
+    let optimizer_name = Step::ReplicatedRead.name().into();
     rows.push(StringifiedPlan::new(
         PlanType::OptimizedPhysicalPlan { optimizer_name },
         notes,

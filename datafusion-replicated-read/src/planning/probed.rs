@@ -12,22 +12,21 @@ use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion_joins_common::node::RowFlow;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 
 use super::Query;
-use super::verdict::{has_replica, hash_join, judge_files};
+use super::verdict::{has_replica, judge_files};
 use crate::ReplicatedReadExec;
-use crate::exec::{Subplan, file_scan, only_moves_rows};
+use crate::exec::{Subplan, file_scan};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Starting the scan is what matters, so it runs only a batch ahead.
 const BUFFER_BYTES: usize = 1;
 
-pub fn care_for_probed_dimensions(plan: Plan, query: &Query) -> Result<Plan> {
+pub fn prefetch_probed_dimensions(plan: Plan, query: &Query) -> Result<Plan> {
     if !query.checks_versions() {
         return Ok(plan);
     }
@@ -37,7 +36,11 @@ pub fn care_for_probed_dimensions(plan: Plan, query: &Query) -> Result<Plan> {
             .downcast_ref()
             .and_then(SegmentedHashJoinExec::pairing)
             .is_some();
-        let Some(join) = hash_join(&node).filter(|_| !is_bucketed) else {
+        let Some(join) = query
+            .nodes
+            .as_hash_join(node.as_ref())
+            .filter(|_| !is_bucketed)
+        else {
             return Ok(Transformed::no(node));
         };
         let (mut build, mut probe) = (join.left().clone(), join.right().clone());
@@ -69,7 +72,7 @@ fn probes_with_dimension(join: &HashJoinExec, query: &Query) -> Result<bool> {
 }
 
 fn small_table(plan: &Plan, query: &Query) -> Option<Subplan> {
-    Subplan::of(plan)
+    Subplan::of(plan, &query.nodes)
         .ok()
         .filter(|it| judge_files(it, &query.config).is_ok())
 }
@@ -82,8 +85,8 @@ fn is_arm(build: &Plan, probe: &Plan, query: &Query) -> Result<bool> {
     let is_foreign = |node: &Plan| {
         let belongs = match node.children().len() {
             0 => node.is::<ReplicatedReadExec>() || small_table(node, query).is_some(),
-            1 => only_moves_rows(node) || node.is::<FilterExec>() || node.is::<ProjectionExec>(),
-            _ => hash_join(node).is_some(),
+            1 => query.nodes.row_flow(node.as_ref()) != RowFlow::Other,
+            _ => query.nodes.as_hash_join(node.as_ref()).is_some(),
         };
         Ok(!belongs)
     };

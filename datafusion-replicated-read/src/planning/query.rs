@@ -11,12 +11,13 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_joins_common::node::NodeRegistry;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use url::Url;
 
 use super::clock::ClockUse;
-use super::verdict::{hash_join, replica};
+use super::verdict::replica;
 use crate::storage::{Backend, Client, VersionedStore, prefix_of};
 use crate::{DimensionCache, ReplicatedReadConfig, replication_verdicts};
 
@@ -26,6 +27,7 @@ tokio::task_local! {
 
 pub struct Query {
     pub config: ReplicatedReadConfig,
+    pub nodes: NodeRegistry,
     pub clock: ClockUse,
     /// The locations that planning will list whole.
     pub tables: Vec<ListingTableUrl>,
@@ -39,6 +41,7 @@ pub struct Query {
 impl Query {
     pub fn new(
         config: ReplicatedReadConfig,
+        nodes: NodeRegistry,
         clock: ClockUse,
         tables: Vec<ListingTableUrl>,
         cache: DimensionCache,
@@ -46,6 +49,7 @@ impl Query {
     ) -> Arc<Self> {
         Arc::new(Self {
             config,
+            nodes,
             clock,
             tables,
             cache,
@@ -111,12 +115,15 @@ impl Query {
             return Ok(());
         };
         let line = |verdict: crate::JoinVerdict| {
-            let join = hash_join(&verdict.join)?;
+            let join = self.nodes.as_hash_join(verdict.join.as_ref())?;
             let keys = join.on().iter().map(|(build, probe)| {
                 format!("{} = {}", fmt_sql(build.as_ref()), fmt_sql(probe.as_ref()))
             });
             let outcome = match verdict.declined {
-                None => format!("{} is replicated", replica(join.left())?.location()),
+                None => format!(
+                    "{} is replicated",
+                    replica(join.left(), &self.nodes)?.location()
+                ),
                 Some(reason) => format!("not replicated: {reason}"),
             };
             Some(format!(

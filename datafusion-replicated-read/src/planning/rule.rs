@@ -16,41 +16,27 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::planning::replace_build_sides;
 
 use super::verdict::judge;
 use super::{Query, probed};
 use crate::{ReplicatedReadConfig, ReplicatedReadExec};
 
-/// The physical optimizer rule around [`use_replicated_reads`], named `replicated_read`.
-#[derive(Debug)]
-pub(crate) struct ReplicatedReadRule;
-
-impl PhysicalOptimizerRule for ReplicatedReadRule {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        options: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = use_replicated_reads(plan, options)?;
-        match Query::current() {
-            Some(query) => {
-                query.note_verdicts(&plan, options)?;
-                probed::care_for_probed_dimensions(plan, &query)
-            }
-            None => Ok(plan),
+/// The rule: [`use_replicated_reads`], and what only a query with a version check can do.
+pub(crate) fn optimize(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = use_replicated_reads(plan, options)?;
+    match Query::current() {
+        Some(query) => {
+            query.note_verdicts(&plan, options)?;
+            probed::prefetch_probed_dimensions(plan, &query)
         }
-    }
-
-    fn name(&self) -> &str {
-        "replicated_read"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
+        None => Ok(plan),
     }
 }
 
@@ -66,16 +52,18 @@ pub fn use_replicated_reads(
     if !config.enabled {
         return Ok(plan);
     }
-    replace_build_sides(plan, options, &mut |join| replica_for(join, &config))
+    replace_build_sides(plan, options, &mut |join| {
+        replica_for(join, &config, NodeRegistry::of(options))
+    })
 }
 
 /// The replicated read that can stand in for the build side of `join`, if there is one.
-#[doc(hidden)]
 pub fn replica_for(
     join: &HashJoinExec,
     config: &ReplicatedReadConfig,
+    nodes: &NodeRegistry,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let Ok((subplan, files)) = judge(join, config) else {
+    let Ok((subplan, files)) = judge(join, config, nodes) else {
         return Ok(None);
     };
     let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));

@@ -9,10 +9,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::human_readable_size;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_joins_common::node::{NodeRegistry, follows_probe};
 use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
 use url::Url;
 
-use crate::exec::{Subplan, only_moves_rows};
+use crate::exec::Subplan;
 use crate::storage::version_of;
 use crate::{PinnedFile, ReplicatedReadConfig, ReplicatedReadExec};
 
@@ -113,17 +114,17 @@ pub fn replication_verdicts(
     options: &ConfigOptions,
 ) -> Result<Vec<JoinVerdict>> {
     let config = ReplicatedReadConfig::of(options);
-    let mut verdicts = Vec::new();
+    let (nodes, mut verdicts) = (NodeRegistry::of(options), Vec::new());
     plan.apply(|node| {
-        if let Some(join) = hash_join(node) {
+        if let Some(join) = nodes.as_hash_join(node.as_ref()) {
             let mode = node.downcast_ref().map(SegmentedHashJoinExec::mode);
-            let declined = if replica(join.left()).is_some() {
+            let declined = if replica(join.left(), nodes).is_some() {
                 None
             } else if matches!(mode, Some(JoinMode::Colocated | JoinMode::BucketShuffle)) {
                 Some(NotReplicated::Bucketed)
             } else {
                 Some(
-                    judge(join, &config)
+                    judge(join, &config, nodes)
                         .err()
                         .unwrap_or(NotReplicated::Disabled),
                 )
@@ -136,17 +137,15 @@ pub fn replication_verdicts(
     Ok(verdicts)
 }
 
-pub fn hash_join(node: &Arc<dyn ExecutionPlan>) -> Option<&HashJoinExec> {
-    let segmented = node.downcast_ref().map(SegmentedHashJoinExec::definition);
-    segmented.or(node.downcast_ref())
-}
-
 pub fn has_replica(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     plan.exists(|node| Ok(node.is::<ReplicatedReadExec>()))
 }
 
-pub fn replica(mut build: &Arc<dyn ExecutionPlan>) -> Option<&ReplicatedReadExec> {
-    while only_moves_rows(build) {
+pub fn replica<'a>(
+    mut build: &'a Arc<dyn ExecutionPlan>,
+    nodes: &NodeRegistry,
+) -> Option<&'a ReplicatedReadExec> {
+    while nodes.row_flow(build.as_ref()).keeps_rows() {
         build = build.children()[0];
     }
     build.downcast_ref()
@@ -155,19 +154,14 @@ pub fn replica(mut build: &Arc<dyn ExecutionPlan>) -> Option<&ReplicatedReadExec
 pub fn judge(
     join: &HashJoinExec,
     config: &ReplicatedReadConfig,
+    nodes: &NodeRegistry,
 ) -> Result<(Subplan, Vec<PinnedFile>), NotReplicated> {
-    use JoinType::*;
     if !config.enabled {
         return Err(NotReplicated::Disabled);
     }
-    let subplan = Subplan::of(join.left())?;
+    let subplan = Subplan::of(join.left(), nodes)?;
     let files = judge_files(&subplan, config)?;
-    if join.null_aware
-        || !matches!(
-            join.join_type,
-            Inner | Right | RightSemi | RightAnti | RightMark
-        )
-    {
+    if join.null_aware || !follows_probe(join.join_type) {
         return Err(NotReplicated::JoinType(join.join_type));
     }
     Ok((subplan, files))

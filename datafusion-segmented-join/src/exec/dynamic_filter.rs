@@ -181,13 +181,18 @@ fn has_plain_order(data_type: &DataType) -> bool {
 }
 
 fn is_used(probe: &Arc<dyn ExecutionPlan>, id: Option<u64>) -> Result<bool> {
-    probe.exists(|node| {
-        let mut found = false;
-        node.apply_expressions(&mut |root| {
-            found |=
-                root.exists(|expression| Ok(id.is_some() && expression.expression_id() == id))?;
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(found)
-    })
+    probe.exists(|node| has_expression(node, |part| id.is_some() && part.expression_id() == id))
+}
+
+/// Whether any part of `node`'s own expressions is `wanted`.
+pub fn has_expression(
+    node: &Arc<dyn ExecutionPlan>,
+    wanted: impl Fn(&PhysicalExprRef) -> bool,
+) -> Result<bool> {
+    let mut found = false;
+    node.apply_expressions(&mut |root| {
+        found |= root.exists(|part| Ok(wanted(part)))?;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }

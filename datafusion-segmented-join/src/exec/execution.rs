@@ -154,11 +154,11 @@ fn build_one_table(
         .collect::<Result<Vec<_>>>()?;
     let probes = inputs.all_probes()?;
     let may_pool = partitions > 1 && !in_place;
+    let budget = inputs.budget(1);
     let build = {
-        let inputs = inputs.clone();
+        let (inputs, budget) = (inputs.clone(), budget.clone());
         async move {
             let cx = &inputs.contexts[0];
-            let budget = inputs.budget(1);
             let collector = Collector::new(cx.clone(), budget.clone())
                 .with_tasks(
                     partitions
@@ -182,7 +182,7 @@ fn build_one_table(
             Ok(build)
         }
     };
-    let build = head_start::given_if_it_pays(&inputs, build.boxed())?;
+    let build = head_start::maybe_spawn_build(&inputs, &budget, build.boxed())?;
     let step = async move {
         let (cx, build) = (&inputs.contexts[0], build.await?);
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
@@ -16,8 +15,10 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
 use futures::future::BoxFuture;
 
+use super::dynamic_filter::has_expression;
 use super::inputs::Inputs;
 use crate::join::Build;
+use crate::memory::Budget;
 use crate::table_cache::asks_for_early_build;
 
 /// If the table turns out not to be needed, reading this many rows has wasted milliseconds.
@@ -25,12 +26,14 @@ const MAX_ROWS: usize = 256 << 10;
 /// Under a tight limit, the joins that are polled first should have the memory.
 const SPARE_BYTES: usize = 32 << 20;
 
-pub fn given_if_it_pays(
+/// `build`, already running as a task of its own if that pays.
+pub fn maybe_spawn_build(
     inputs: &Inputs,
+    budget: &Budget,
     build: BoxFuture<'static, Result<Build>>,
 ) -> Result<BoxFuture<'static, Result<Build>>> {
     let pays = asks_for_early_build(inputs.task(), &inputs.left)
-        || is_small_scan(&inputs.left)? && inputs.budget(1).is_plentiful(SPARE_BYTES);
+        || is_small_scan(&inputs.left)? && budget.is_plentiful(SPARE_BYTES);
     if !pays || tokio::runtime::Handle::try_current().is_err() {
         return Ok(build);
     }
@@ -49,12 +52,12 @@ fn is_small_scan(mut node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     if !node.is::<DataSourceExec>() {
         return Ok(false);
     }
-    let mut awaits_keys = false;
-    node.apply_expressions(&mut |expression| {
-        awaits_keys |= expression.exists(|part| Ok(part.is::<DynamicFilterPhysicalExpr>()))?;
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new())?;
-    let rows = statistics.num_rows.get_value();
-    Ok(!awaits_keys && rows.is_some_and(|&rows| rows <= MAX_ROWS))
+    let awaits_keys = has_expression(node, |part| part.is::<DynamicFilterPhysicalExpr>())?;
+    Ok(!awaits_keys && leaf_rows(node)? <= MAX_ROWS)
+}
+
+/// The rows that a leaf reports. One that cannot tell is taken to be large.
+pub fn leaf_rows(leaf: &Arc<dyn ExecutionPlan>) -> Result<usize> {
+    let statistics = StatisticsContext::new().compute(leaf.as_ref(), &StatisticsArgs::new())?;
+    Ok(*statistics.num_rows.get_value().unwrap_or(&usize::MAX))
 }

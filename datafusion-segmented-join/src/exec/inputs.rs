@@ -10,12 +10,12 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 use tokio::sync::watch;
 
+use super::SegmentedHashJoinExec;
 use super::dynamic_filter::KeyFilter;
-use super::{JoinMetrics, SegmentedHashJoinExec};
-use crate::TestMode;
-use crate::join::{Batches, Build, JoinContext, JoinSpec, Limits};
+use crate::join::{Batches, Build, JoinContext, JoinMetrics, JoinSpec, Limits};
 use crate::memory::{Budget, Ledger, Usage};
 use crate::runtime_filter::Publisher;
+use crate::testing::TestMode;
 
 pub struct Inputs {
     pub left: Arc<dyn ExecutionPlan>,
@@ -53,7 +53,7 @@ impl Inputs {
             metrics: JoinMetrics::new(&node.metrics, partition),
             ledger: ledger.clone(),
             batch: Limits::for_batches(&task),
-            keep_order: node.keeps_order,
+            keep_order: node.guarantees.order,
             depth: 0,
             cannot_spill,
             is_bucketed: node.pairing().is_some(),

@@ -1,14 +1,42 @@
-//! The plan node.
+//! The plan node, and one run of it.
+//!
+//! In `Shared` mode all partitions go through the first state together, and whichever is polled drives
+//! it. In the other modes each partition goes through every state alone, once for each input partition
+//! that it joins.
+//!
+//! ```text
+//!            +---------------+   memory is short: the largest hash partitions
+//! start ---> | collect build | ------------------------------> go to disk
+//!            +---------------+                                     :
+//!                    | index what is in memory,                    :
+//!                    | and publish filters                         :
+//!                    v                                             :
+//!            +---------------+   rows of spilled partitions        :
+//!            |     probe     | ------------------------------> go to disk
+//!            +---------------+                                     :
+//!                    | the probe input ends                        :
+//!                    v                                             v
+//!            +---------------+   something spilled     +------------------------+
+//!            | emit build    | ----------------------> | join each spilled pair |
+//!            | rows, if any  |                         | from `start` again, or |
+//!            +---------------+                         | in blocks if too large |
+//!                    |                                 +------------------------+
+//!                    v                                             |
+//!                  done <------------------------------------------+
+//! ```
+//!
+//! For example, in `a LEFT JOIN b` with keys `1, 2, 2` in `a` and `2, 3` in `b`, the probe finds two
+//! build rows for `2`, emits both pairs and marks those rows as visited. It finds none for `3`. When
+//! `b` ends, the row with key `1` is not marked, and is emitted with NULLs.
 
 mod display;
 mod dynamic_filter;
 mod execution;
 mod head_start;
 mod inputs;
-mod metrics;
 mod mode;
+mod node_properties;
 mod pooled;
-mod queue;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,14 +55,13 @@ use datafusion::physical_plan::{
     ChildStats, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
+use datafusion_joins_common::node::follows_probe;
 use parking_lot::Mutex;
 
 use execution::Execution;
-pub(crate) use metrics::JoinMetrics;
-pub use mode::{BucketPairing, JoinMode};
-pub(crate) use queue::BatchQueue;
+pub(crate) use head_start::leaf_rows;
+pub use mode::{BucketPairing, Guarantees, JoinMode};
 
-use crate::join::JoinSpec;
 use crate::runtime_filter::Publication;
 
 #[derive(Clone, Debug)]
@@ -51,10 +78,7 @@ enum Strategy {
 pub struct SegmentedHashJoinExec {
     join: HashJoinExec,
     strategy: Strategy,
-    /// Whether output follows the order of the probe rows. That costs a merge after a spill.
-    keeps_order: bool,
-    /// Whether a row leaves by the partition that its probe row came by.
-    keeps_partition: bool,
+    guarantees: Guarantees,
     /// The keys that runtime filters beneath the probe input test.
     publications: Vec<Publication>,
     properties: Arc<PlanProperties>,
@@ -65,22 +89,23 @@ pub struct SegmentedHashJoinExec {
 
 impl SegmentedHashJoinExec {
     /// Joins in [`JoinMode::Shared`], with any partitioning of either input.
-    #[doc(hidden)]
     pub fn shared(join: &HashJoinExec) -> Result<Self> {
-        Self::new(join.builder(), Strategy::Shared, true, true)
+        Self::new(join.builder(), Strategy::Shared, Guarantees::ALL)
     }
 
     /// Joins in [`JoinMode::Partitioned`]. The inputs must be partitioned alike by the keys.
-    #[doc(hidden)]
     pub fn partitioned(join: &HashJoinExec) -> Result<Self> {
-        Self::new(join.builder(), Strategy::Partitioned, true, true)
+        Self::new(join.builder(), Strategy::Partitioned, Guarantees::ALL)
     }
 
     /// Joins the inputs partition by partition, as `pairing` schedules them. The output has no
     /// declared partitioning or order, and no dynamic filter is published.
-    #[doc(hidden)]
     pub fn bucketed(join: &HashJoinExec, pairing: Arc<dyn BucketPairing>) -> Result<Self> {
-        Self::new(join.builder(), Strategy::Bucketed(pairing), false, true)
+        let guarantees = Guarantees {
+            order: false,
+            partitioning: true,
+        };
+        Self::new(join.builder(), Strategy::Bucketed(pairing), guarantees)
     }
 
     /// How the inputs are laid out.
@@ -98,7 +123,6 @@ impl SegmentedHashJoinExec {
     }
 
     /// What [`Self::bucketed`] was given.
-    #[doc(hidden)]
     pub fn pairing(&self) -> Option<&Arc<dyn BucketPairing>> {
         match &self.strategy {
             Strategy::Bucketed(pairing) => Some(pairing),
@@ -106,52 +130,45 @@ impl SegmentedHashJoinExec {
         }
     }
 
-    /// This join without the promises that nothing above it needs.
-    #[doc(hidden)]
-    pub fn promising_only(&self, order: bool, partition: bool) -> Result<Self> {
-        let partition = self.keeps_partition && (partition || self.mode() != JoinMode::Shared);
-        self.rebuilt(self.join.builder(), self.keeps_order && order, partition)
+    /// What this join's output keeps of its probe input's layout.
+    pub fn output_guarantees(&self) -> Guarantees {
+        self.guarantees
+    }
+
+    /// This join with only those of its guarantees that are `wanted`. Outside [`JoinMode::Shared`],
+    /// rows always keep their partitions.
+    pub fn with_output_guarantees(&self, wanted: Guarantees) -> Result<Self> {
+        let is_shared = self.mode() == JoinMode::Shared;
+        let guarantees = Guarantees {
+            order: self.guarantees.order && wanted.order,
+            partitioning: self.guarantees.partitioning && (wanted.partitioning || !is_shared),
+        };
+        self.rebuilt(self.join.builder(), guarantees)
     }
 
     pub(crate) fn publishing(&self, publications: Vec<Publication>) -> Result<Self> {
-        let copy = self.rebuilt(self.join.builder(), self.keeps_order, self.keeps_partition)?;
         Ok(Self {
             publications,
-            ..copy
+            ..self.rebuilt(self.join.builder(), self.guarantees)?
         })
     }
 
-    fn rebuilt(&self, join: HashJoinExecBuilder, order: bool, partition: bool) -> Result<Self> {
+    fn rebuilt(&self, join: HashJoinExecBuilder, guarantees: Guarantees) -> Result<Self> {
         Ok(Self {
             publications: self.publications.clone(),
-            ..Self::new(join, self.strategy.clone(), order, partition)?
+            ..Self::new(join, self.strategy.clone(), guarantees)?
         })
     }
 
-    /// The arguments of [`Self::promising_only`] that give this join.
-    #[doc(hidden)]
-    pub fn promises(&self) -> (bool, bool) {
-        (self.keeps_order, self.keeps_partition)
-    }
-
-    pub(crate) fn keeps_rows_in_place(&self) -> bool {
-        self.keeps_order || self.keeps_partition
+    fn keeps_rows_in_place(&self) -> bool {
+        self.guarantees != Guarantees::NONE
     }
 
     fn with_definition(&self, join: HashJoinExecBuilder) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(self.rebuilt(
-            join,
-            self.keeps_order,
-            self.keeps_partition,
-        )?))
+        Ok(Arc::new(self.rebuilt(join, self.guarantees)?))
     }
 
-    fn new(
-        join: HashJoinExecBuilder,
-        strategy: Strategy,
-        order: bool,
-        partition: bool,
-    ) -> Result<Self> {
+    fn new(join: HashJoinExecBuilder, strategy: Strategy, wanted: Guarantees) -> Result<Self> {
         let is_shared = matches!(strategy, Strategy::Shared);
         let stock_mode = if is_shared {
             PartitionMode::CollectLeft
@@ -169,10 +186,12 @@ impl SegmentedHashJoinExec {
                 "a null-aware anti join needs all its rows in one table: use the Shared mode"
             );
         }
-        let follows_probe = JoinSpec::follows_probe(join.join_type);
+        let follows_probe = follows_probe(join.join_type);
         let mut node = Self {
-            keeps_order: order && follows_probe,
-            keeps_partition: partition && (follows_probe || !is_shared),
+            guarantees: Guarantees {
+                order: wanted.order && follows_probe,
+                partitioning: wanted.partitioning && (follows_probe || !is_shared),
+            },
             publications: Vec::new(),
             properties: join.properties().clone(),
             join,
@@ -199,7 +218,7 @@ impl SegmentedHashJoinExec {
         }
         let mut equivalences = stock.eq_properties.clone();
         let mut partitioning = stock.partitioning.clone();
-        if !self.keeps_order {
+        if !self.guarantees.order {
             equivalences.clear_orderings();
         }
         let partitions = self
@@ -283,7 +302,7 @@ impl ExecutionPlan for SegmentedHashJoinExec {
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![false, self.keeps_order]
+        vec![false, self.guarantees.order]
     }
 
     fn apply_expressions(

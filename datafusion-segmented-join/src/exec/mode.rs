@@ -20,6 +20,28 @@ pub enum JoinMode {
     BucketShuffle,
 }
 
+/// What a join's output keeps of its probe input's layout. A join that guarantees less runs faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guarantees {
+    /// Output follows the order of the probe rows. That costs a merge after a spill.
+    pub order: bool,
+    /// A row leaves by the partition that its probe row came by.
+    pub partitioning: bool,
+}
+
+impl Guarantees {
+    /// Both guarantees.
+    pub const ALL: Self = Self {
+        order: true,
+        partitioning: true,
+    };
+    /// Neither.
+    pub const NONE: Self = Self {
+        order: false,
+        partitioning: false,
+    };
+}
+
 /// Vouches that two inputs can be joined partition by partition, and says in which order.
 ///
 /// Its [`Display`] form appears in `EXPLAIN`, after the mode.

@@ -10,8 +10,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use parking_lot::Mutex;
 
-use super::BatchQueue;
-use crate::join::{Batches, Build, Destination, JoinContext, Output, emit_build_rows};
+use crate::join::{BatchQueue, Batches, Build, Destination, JoinContext, Output, emit_build_rows};
 use crate::spill::{join_partition, probe_and_spill};
 use crate::tasks::{divide, in_parallel};
 

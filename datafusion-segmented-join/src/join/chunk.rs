@@ -9,7 +9,9 @@ use super::JoinContext;
 use super::visited::Visited;
 use crate::memory::{Budget, Held};
 use crate::table::{INDEX_BYTES_PER_ROW, Table};
-use crate::table_cache::Lease;
+
+/// Pays for a table's memory for as long as a join holds it.
+pub type Lease = Arc<dyn std::any::Any + Send + Sync>;
 
 /// The arrays, and the table's handles on them, apart from their buffers.
 const OVERHEAD_PER_COLUMN: usize = 256;

@@ -6,11 +6,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{NullEquality, Result};
 use datafusion::execution::TaskContext;
 
-use super::JoinSpec;
-use crate::exec::JoinMetrics;
+use super::{JoinMetrics, JoinSpec};
+use crate::config::SegmentedJoinConfig;
 use crate::memory::{Budget, Ledger, pool_limit};
 use crate::table::{Table, TableOptions};
-use crate::{SegmentedJoinConfig, TestMode};
+use crate::testing::TestMode;
 
 const MAX_BATCH_BYTES: usize = 8 << 20;
 const MIN_BATCH_BYTES: usize = 256 << 10;
@@ -78,7 +78,7 @@ impl JoinContext {
             },
             segment_rows: self.segment_rows(),
             max_tasks,
-            is_one_of_many: self.is_bucketed,
+            is_bucketed: self.is_bucketed,
             hash_mask: self.test_mode.hash_mask(),
         };
         let _timers = self.metrics.time_build();

@@ -8,9 +8,11 @@ mod chunk;
 mod coalesce;
 mod collect;
 mod context;
+mod metrics;
 mod output;
 mod pairs;
 mod probe;
+mod queue;
 mod side;
 mod spec;
 mod visited;
@@ -20,12 +22,14 @@ use datafusion::common::Result;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
-pub use chunk::{Chunk, Resident};
+pub use chunk::{Chunk, Lease, Resident};
 pub use coalesce::Coalescer;
 pub use collect::{Build, Collector};
 pub use context::{JoinContext, Limits};
+pub use metrics::JoinMetrics;
 pub use output::{Destination, Output};
 pub use probe::{Prober, emit_build_rows};
+pub use queue::BatchQueue;
 pub use side::Side;
 pub use spec::JoinSpec;
 

@@ -7,8 +7,8 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TryEmitter;
 use datafusion::physical_plan::metrics::Time;
 
+use super::BatchQueue;
 use super::{Coalescer, JoinContext};
-use crate::exec::BatchQueue;
 use crate::spill::RunWriter;
 use crate::tasks::cooperate;
 

@@ -8,6 +8,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
+use datafusion_joins_common::node::follows_probe;
 
 use super::side::{Side, key_type};
 
@@ -133,7 +134,7 @@ impl JoinSpec {
 
     /// Whether the output depends on which build rows matched, which is known only at the end.
     pub fn tracks_build_rows(&self) -> bool {
-        !Self::follows_probe(self.join_type)
+        !follows_probe(self.join_type)
     }
 
     /// Whether the output depends on which probe rows matched.
@@ -143,12 +144,6 @@ impl JoinSpec {
             self.join_type,
             Right | Full | RightSemi | RightAnti | RightMark
         )
-    }
-
-    /// Whether every output row comes from a probe row, and so can keep its order and partition.
-    pub fn follows_probe(join_type: JoinType) -> bool {
-        use JoinType::*;
-        matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark)
     }
 
     /// Whether one build row for each key is as good as all of them.

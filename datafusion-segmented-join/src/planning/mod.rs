@@ -1,15 +1,25 @@
-//! For rules that rewrite joins: repairing a plan around a rewrite, and installing the rule.
+//! The rewrites that put the operator into a plan, as plain functions.
+//!
+//! They take a plan that DataFusion's rules have finished with, and the options of a session in which
+//! [`register_nodes`] or [`install_on`](crate::install_on) has run.
 
-pub(crate) mod namesakes;
-mod reliance;
-mod repair;
-pub(crate) mod rule;
-mod session;
+mod needs;
+mod runtime_filters;
 mod share;
+mod swap;
 
-pub use crate::ordering::buckets::{BucketLayout, recognise_bucket_scans};
-pub use crate::ordering::can_collect;
-pub use reliance::relies_on_order;
-pub use repair::replace_inputs;
-pub use session::{insert_rule, rebuild_context};
+use datafusion::execution::SessionStateBuilder;
+use datafusion_joins_common::node::NodeRegistry;
+
+pub use runtime_filters::add_runtime_filters;
 pub use share::replace_build_sides;
+pub use swap::use_segmented_joins;
+
+use crate::exec::SegmentedHashJoinExec;
+use crate::runtime_filter::RuntimeFilterExec;
+
+/// Makes this crate's plan nodes known to the rules of a session, and adds no rule.
+pub fn register_nodes(builder: &mut SessionStateBuilder) {
+    NodeRegistry::register::<SegmentedHashJoinExec>(builder);
+    NodeRegistry::register::<RuntimeFilterExec>(builder);
+}

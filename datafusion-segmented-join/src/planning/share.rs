@@ -1,18 +1,21 @@
 //! Gives hash joins a build side that is whole in one partition, so that the probe side's exchange
-//! can go. This is the seam for `datafusion-replicated-read`.
+//! can go.
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_joins_common::Plan;
+use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::repair::replace_inputs;
 
-use super::repair::replace_inputs;
-use super::rule::{Needs, Partitions, is_selective, unshuffled};
-use crate::{SegmentedHashJoinExec, SegmentedJoinConfig};
+use super::needs::{Needs, Partitions};
+use super::swap::{is_selective, unshuffled};
+use crate::config::SegmentedJoinConfig;
+use crate::exec::SegmentedHashJoinExec;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Replacement<'a> = dyn FnMut(&HashJoinExec) -> Result<Option<Plan>> + 'a;
 
 /// Asks `replacement`, from the top down, for a new build side for each stock hash join. A join that
@@ -24,19 +27,14 @@ pub fn replace_build_sides(
     options: &ConfigOptions,
     replacement: &mut Replacement<'_>,
 ) -> Result<Plan> {
-    let needs = Needs {
-        partitioning: Partitions::Any,
-        order: true,
-    };
-    let segmented = SegmentedJoinConfig::of(options).enabled;
-    rewrite(plan, needs, segmented, replacement)
+    rewrite(plan, Needs::ROOT, options, replacement)
 }
 
 #[recursive::recursive]
 fn rewrite(
     plan: Plan,
     needs: Needs,
-    segmented: bool,
+    options: &ConfigOptions,
     replacement: &mut Replacement<'_>,
 ) -> Result<Plan> {
     let mut node = plan.clone();
@@ -49,22 +47,18 @@ fn rewrite(
             .with_partition_mode(PartitionMode::CollectLeft)
             .recompute_properties()
             .build()?;
-        node = match segmented {
+        node = match SegmentedJoinConfig::of(options).enabled {
             true => Arc::new(SegmentedHashJoinExec::shared(&join)?),
             false => Arc::new(join),
         };
     }
-    let mut inputs = Vec::new();
+    let (nodes, mut inputs) = (NodeRegistry::of(options), Vec::new());
     for (position, input) in node.children().into_iter().enumerate() {
-        let needs = needs.of_input(node.as_ref(), position);
-        inputs.push(rewrite(input.clone(), needs, segmented, replacement)?);
+        let needs = needs.of_input(node.as_ref(), position, nodes);
+        inputs.push(rewrite(input.clone(), needs, options, replacement)?);
     }
-    replace_inputs(&node, inputs)?.ok_or_else(|| {
-        internal_datafusion_err!(
-            "a shared build lost a layout that {} relies on",
-            node.name()
-        )
-    })
+    // Where the plan cannot be repaired, the joins beneath keep their build sides.
+    Ok(replace_inputs(&node, inputs, nodes)?.unwrap_or(plan))
 }
 
 /// Rows leave such a join as they came, so keeping the exchange keeps what the ancestors rely on.

@@ -15,9 +15,10 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
     ReplaceChildrenOptions, StatisticsArgs,
 };
+use datafusion_joins_common::node::{NodeProperties, RowFlow};
 use futures::StreamExt;
 
-use super::sieve::Sieve;
+use super::evaluator::FilterEvaluator;
 use super::{Filter, Publisher, parquet};
 use crate::join::{Coalescer, Limits};
 use crate::tasks::cooperate;
@@ -34,12 +35,18 @@ pub struct RuntimeFilterExec {
 }
 
 impl RuntimeFilterExec {
-    pub(super) fn new(input: Arc<dyn ExecutionPlan>, filters: Vec<Filter>) -> Self {
+    pub(crate) fn new(input: Arc<dyn ExecutionPlan>, filters: Vec<Filter>) -> Self {
         Self {
             input,
             filters: filters.into(),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+}
+
+impl NodeProperties for RuntimeFilterExec {
+    fn row_flow(&self) -> RowFlow {
+        RowFlow::PassThrough
     }
 }
 
@@ -122,7 +129,10 @@ impl ExecutionPlan for RuntimeFilterExec {
                 joins.agree_on(&input, node, || parquet::filtered(&input, &filters, joins))
             });
             let mut coalescer = Coalescer::new(Limits::for_batches(&task));
-            let (mut sieve, mut batches) = (Sieve::new(&filters), scan.execute(partition, task)?);
+            let (mut evaluator, mut batches) = (
+                FilterEvaluator::new(&filters),
+                scan.execute(partition, task)?,
+            );
             for number in 1.. {
                 let batch = batches.next().await.transpose()?;
                 let is_last = batch.is_none();
@@ -131,7 +141,7 @@ impl ExecutionPlan for RuntimeFilterExec {
                 if let Some(mut batch) = batch {
                     let rows = batch.num_rows();
                     if let Some(joins) = &joins {
-                        batch = sieve.apply(batch, joins)?;
+                        batch = evaluator.apply(batch, joins)?;
                     }
                     rejected.add(rows - batch.num_rows());
                     ready = coalescer.push(batch)?;

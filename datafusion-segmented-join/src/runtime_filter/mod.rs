@@ -12,37 +12,29 @@
 //! after a spill, or because it rejects too little to pay.
 
 mod channel;
-mod descent;
+mod evaluator;
 mod exec;
+mod key;
 mod parquet;
-mod placement;
-mod sieve;
 
-pub(crate) use channel::{Publication, Publisher};
+use datafusion_joins_common::node::Saving;
+
+pub use channel::{Publication, Publisher};
 pub use exec::RuntimeFilterExec;
-pub use placement::add_runtime_filters;
+pub use key::{is_filterable, source_column};
+pub use parquet::can_filter as can_filter_in_scan;
 
 /// One key's filter, as a node beneath the join sees it.
 #[derive(Clone, Debug)]
-struct Filter {
+pub struct Filter {
     /// Names the join's [`Publication`].
-    id: u64,
+    pub id: u64,
     /// The build key, for `EXPLAIN`.
-    source: String,
-    column: usize,
-    saves: Saving,
-}
-
-/// The most that lies between a filter and its join.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Saving {
-    /// Nothing: only a scan that skips decoding gains.
-    Decoding,
-    /// A predicate.
-    Predicate,
-    /// A join, aggregate, sort or exchange.
-    Operator,
-    /// The node beneath has lost some of the rows that the set rejects, so what it makes of the others
-    /// is wrong, and could make an expression fail. This filter never rests.
-    FalseErrors,
+    pub source: String,
+    pub column: usize,
+    /// The most work that lies between the filter and its join.
+    pub saves: Saving,
+    /// The same filter runs beneath the input, whose output is therefore wrong for the keys that it
+    /// rejects. Those rows could make an expression fail, so this filter never backs off.
+    pub must_recheck: bool,
 }

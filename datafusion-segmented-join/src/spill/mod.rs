@@ -16,7 +16,6 @@ mod fan_out;
 mod file;
 mod ordered;
 mod probe;
-pub mod scatter;
 
 use std::sync::Arc;
 
@@ -25,8 +24,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 pub use build::{BuildSpill, Spilled};
-use file::Run;
-pub use file::{RunWriter, SpillWriter};
+pub use file::{Run, RunWriter, SpillWriter};
 pub use probe::probe_and_spill;
 
 use crate::join::{Batches, Build, Collector, JoinContext, Output, emit_build_rows, join};

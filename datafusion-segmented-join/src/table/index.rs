@@ -54,8 +54,8 @@ pub struct IndexInput {
     /// For each column, whether it has a NULL that a probe NULL must find.
     pub null_matches: Vec<bool>,
     pub tasks: usize,
-    /// False if too few probes would follow to repay clearing a sparse array.
-    pub may_be_roomy: bool,
+    /// Whether the table is one bucket's. Too few probes follow to repay clearing a sparse array.
+    pub is_bucketed: bool,
     pub hash_mask: u64,
 }
 
@@ -125,7 +125,7 @@ async fn build_array(
 ) -> Result<Option<(Slots, Groups)>> {
     let mut dense_span = input.rows * DENSE_SPAN_PER_ROW + FREE_DENSE_SPAN;
     let mut ranked_span = input.rows * RANKED_SPAN_PER_ROW;
-    if input.may_be_roomy && budget.is_plentiful(2 * MAX_ROOMY_RANKED_SPAN / SPAN_PER_BYTE) {
+    if !input.is_bucketed && budget.is_plentiful(2 * MAX_ROOMY_RANKED_SPAN / SPAN_PER_BYTE) {
         let roomy = input.rows * ROOMY_RANKED_SPAN_PER_ROW;
         dense_span = dense_span.max(roomy.min(ROOMY_DENSE_SPAN));
         ranked_span = ranked_span.max(roomy.min(MAX_ROOMY_RANKED_SPAN));

@@ -52,7 +52,7 @@ pub struct TableOptions<'a> {
     pub segment_rows: usize,
     pub max_tasks: usize,
     /// Whether it holds a thin share of the keys of a range, as a bucket does.
-    pub is_one_of_many: bool,
+    pub is_bucketed: bool,
     pub hash_mask: u64,
 }
 
@@ -118,7 +118,7 @@ impl Table {
             rows,
             shift,
             tasks: (rows / ROWS_PER_TASK).clamp(1, options.max_tasks),
-            may_be_roomy: !options.is_one_of_many,
+            is_bucketed: options.is_bucketed,
             hash_mask: options.hash_mask,
         };
         if (segments.len() as u64) << shift >= i32::MAX as u64 {

@@ -3,8 +3,8 @@
 mod columns;
 mod dynamic_filters;
 mod faults;
+mod join_order;
 mod memory;
-mod ordering;
 mod plans;
 mod property;
 mod runtime_filters;

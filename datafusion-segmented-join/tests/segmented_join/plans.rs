@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_segmented_join::{TestMode, use_segmented_joins};
+use datafusion_segmented_join::TestMode;
+use datafusion_segmented_join::planning::use_segmented_joins;
 
 use crate::session::{config, execute, installed, rows, run, try_run};
 
@@ -36,6 +37,8 @@ const QUERIES: &[&str] = &[
     "SELECT x FROM a WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND y < x) OR x % 50 = 0",
     "SELECT k, count(*) FROM a WHERE NOT EXISTS (SELECT 1 FROM c WHERE c.k = a.k) GROUP BY k",
     "SELECT x FROM a WHERE k NOT IN (SELECT k FROM c WHERE z > 5)",
+    "SELECT most FROM (SELECT max(k) most, min(x) low FROM a) WHERE low IN (SELECT value FROM range(20000)) ORDER BY most",
+    "SELECT most FROM (SELECT max(k) most, min(x) low FROM a) WHERE NOT EXISTS (SELECT 1 FROM range(1, 20000) WHERE value = low) ORDER BY most",
     "SELECT k FROM a INTERSECT SELECT k FROM b",
     "SELECT k FROM b EXCEPT SELECT k FROM c",
     "SELECT x, (SELECT max(y) FROM b JOIN c ON b.k = c.k) FROM a WHERE x < 5",

@@ -13,9 +13,9 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_segmented_join::planning::use_segmented_joins;
 use datafusion_segmented_join::{
     BucketPairing, JoinMode, SegmentedHashJoinExec, SegmentedJoinConfig, TestMode,
-    use_segmented_joins,
 };
 use rand::prelude::*;
 

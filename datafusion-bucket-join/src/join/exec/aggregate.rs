@@ -16,6 +16,7 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
     ReplaceChildrenOptions, StatisticsArgs,
 };
+use datafusion_joins_common::node::NodeRegistry;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{check, rearranged};
@@ -29,17 +30,18 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub struct BucketAggregateExec {
     aggregate: Arc<AggregateExec>,
     schedule: Vec<Vec<usize>>,
+    nodes: NodeRegistry,
     properties: Arc<PlanProperties>,
 }
 
 impl BucketAggregateExec {
     /// Computes all of `aggregate`, which takes raw rows, over `input`. Output partition `i` does the
-    /// input partitions in `schedule[i]`.
-    #[doc(hidden)]
+    /// input partitions in `schedule[i]`. The layout is followed through `nodes` when the plan is checked.
     pub fn try_new(
         aggregate: &AggregateExec,
         input: Plan,
         schedule: Vec<Vec<usize>>,
+        nodes: NodeRegistry,
     ) -> Result<Self> {
         let aggregate = AggregateExec::try_new(
             AggregateMode::SinglePartitioned,
@@ -54,15 +56,16 @@ impl BucketAggregateExec {
             properties: Arc::new(rearranged(aggregate.properties(), schedule.len())),
             aggregate: Arc::new(aggregate),
             schedule,
+            nodes,
         })
     }
 
-    #[doc(hidden)]
+    /// The stock aggregate that does the work.
     pub fn definition(&self) -> &AggregateExec {
         &self.aggregate
     }
 
-    #[doc(hidden)]
+    /// For each output partition, the input partitions that it aggregates.
     pub fn schedule(&self) -> &[Vec<usize>] {
         &self.schedule
     }
@@ -73,6 +76,7 @@ impl BucketAggregateExec {
             &self.aggregate,
             input,
             self.schedule.clone(),
+            self.nodes.clone(),
         )?))
     }
 }
@@ -103,7 +107,7 @@ impl ExecutionPlan for BucketAggregateExec {
     fn check_invariants(&self, level: InvariantLevel) -> Result<()> {
         check_default_invariants(self, level)?;
         match level {
-            InvariantLevel::Executable => check::grouped(&self.aggregate).map(drop),
+            InvariantLevel::Executable => check::grouped(&self.aggregate, &self.nodes).map(drop),
             InvariantLevel::Always => Ok(()),
         }
     }

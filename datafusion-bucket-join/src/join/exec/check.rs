@@ -5,7 +5,8 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
+use datafusion_joins_common::node::{NodeRegistry, RowFlow};
+use datafusion_segmented_join::{Guarantees, JoinMode, SegmentedHashJoinExec};
 
 use super::{BucketAggregateExec, BucketExchangeExec, BucketRoute, Pairing};
 use crate::join::layout::{Key, Placement, Side};
@@ -18,10 +19,10 @@ pub struct Placed {
 }
 
 /// Fails unless rows that `join` matches come in partitions of the same number.
-pub fn paired(join: &HashJoinExec, routed: Option<Side>) -> Result<Placed> {
+pub fn paired(join: &HashJoinExec, routed: Option<Side>, nodes: &NodeRegistry) -> Result<Placed> {
     let inputs = [
-        placed(join.left().as_ref())?,
-        placed(join.right().as_ref())?,
+        placed(join.left().as_ref(), nodes)?,
+        placed(join.right().as_ref(), nodes)?,
     ];
     let [build, probe] = &inputs;
     let keys_agree = match routed {
@@ -32,7 +33,7 @@ pub fn paired(join: &HashJoinExec, routed: Option<Side>) -> Result<Placed> {
         Some(routed) => {
             let stays = &inputs[routed.other() as usize];
             let expected = BucketRoute::to(routed.other(), &stays.spec, &stays.key, join);
-            let route = route_of(routed.input(join).as_ref());
+            let route = route_of(routed.input(join).as_ref(), nodes);
             route.is_some() && route == expected.as_ref().ok()
         }
     };
@@ -49,15 +50,15 @@ pub fn paired(join: &HashJoinExec, routed: Option<Side>) -> Result<Placed> {
 }
 
 /// Fails unless all rows of a group come in one partition.
-pub fn grouped(aggregate: &AggregateExec) -> Result<Placed> {
-    let input = placed(aggregate.input().as_ref())?;
+pub fn grouped(aggregate: &AggregateExec, nodes: &NodeRegistry) -> Result<Placed> {
+    let input = placed(aggregate.input().as_ref(), nodes)?;
     let key = input.key.grouped(aggregate);
     let key = key.ok_or_else(|| broken("an aggregate does not group by the bucket key"))?;
     Ok(Placed { key, ..input })
 }
 
 #[recursive::recursive]
-fn placed(node: &dyn ExecutionPlan) -> Result<Placed> {
+fn placed(node: &dyn ExecutionPlan, nodes: &NodeRegistry) -> Result<Placed> {
     let lost = || {
         broken(&format!(
             "{} does not keep rows in their buckets",
@@ -79,7 +80,7 @@ fn placed(node: &dyn ExecutionPlan) -> Result<Placed> {
         })
     } else if let Some(aggregate) = node.downcast_ref::<BucketAggregateExec>() {
         match is_in_step(aggregate.schedule()) {
-            true => grouped(aggregate.definition()),
+            true => grouped(aggregate.definition(), nodes),
             false => Err(lost()),
         }
     } else if let Some(join) = node.downcast_ref::<SegmentedHashJoinExec>() {
@@ -88,26 +89,28 @@ fn placed(node: &dyn ExecutionPlan) -> Result<Placed> {
             .map(|pairing| pairing.as_ref() as &dyn std::any::Any);
         match pairing.and_then(|pairing| pairing.downcast_ref::<Pairing>()) {
             Some(pairing) if is_in_step(&pairing.schedule) => {
-                paired(join.definition(), pairing.routed)
+                paired(join.definition(), pairing.routed, nodes)
             }
-            None if join.mode() == JoinMode::Shared && join.promises() != (false, false) => {
-                let probe = placed(join.definition().right().as_ref())?;
+            None if join.mode() == JoinMode::Shared
+                && join.output_guarantees() != Guarantees::NONE =>
+            {
+                let probe = placed(join.definition().right().as_ref(), nodes)?;
                 let key = Key::joined([None, Some(&probe.key)], join.definition());
                 Ok(Placed { key, ..probe })
             }
             _ => Err(lost()),
         }
     } else if let [input] = node.children()[..] {
-        let input = placed(input.as_ref())?;
-        let key = input.key.above(node).ok_or_else(lost)?;
+        let input = placed(input.as_ref(), nodes)?;
+        let key = input.key.above(node, nodes).ok_or_else(lost)?;
         Ok(Placed { key, ..input })
     } else {
         Err(lost())
     }
 }
 
-fn route_of(mut node: &dyn ExecutionPlan) -> Option<&BucketRoute> {
-    while Key::passes_unchanged(node) {
+fn route_of<'a>(mut node: &'a dyn ExecutionPlan, nodes: &NodeRegistry) -> Option<&'a BucketRoute> {
+    while nodes.row_flow(node) == RowFlow::PassThrough {
         node = node.children()[0].as_ref();
     }
     node.downcast_ref().map(BucketExchangeExec::route)

@@ -19,7 +19,8 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
-use datafusion_segmented_join::in_parallel;
+use datafusion_joins_common::in_parallel;
+use datafusion_joins_common::node::{NodeProperties, Reliance};
 use datafusion_segmented_join::scatter::{Pile, Scatter};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -58,7 +59,7 @@ struct Run {
 }
 
 impl BucketExchangeExec {
-    #[doc(hidden)]
+    /// Sends each row of `input` to the partition that `placement` gives its bucket.
     pub fn try_new(input: Plan, route: BucketRoute, placement: Placement) -> Result<Self> {
         if placement.count() != route.spec.count() {
             return internal_err!(
@@ -80,12 +81,12 @@ impl BucketExchangeExec {
         })
     }
 
-    #[doc(hidden)]
+    /// How a row's bucket is found.
     pub fn route(&self) -> &BucketRoute {
         &self.route
     }
 
-    #[doc(hidden)]
+    /// The partition of each bucket.
     pub fn placement(&self) -> &Placement {
         &self.placement
     }
@@ -164,6 +165,17 @@ impl BucketExchangeExec {
             let _timer = time.timer();
             scatter.finish()
         }
+    }
+}
+
+// Not a plain exchange: it drops the rows of buckets that have no partition.
+impl NodeProperties for BucketExchangeExec {
+    fn partitioning_reliance(&self, _: usize) -> Reliance {
+        Reliance::Never
+    }
+
+    fn order_reliance(&self, _: usize) -> Reliance {
+        Reliance::Never
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use datafusion::common::Result;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::{BucketPairing, JoinMode};
 
 use super::check;
@@ -19,6 +20,8 @@ pub struct Pairing {
     pub routed: Option<Side>,
     /// For each output partition, the input partitions that it joins.
     pub schedule: Vec<Vec<usize>>,
+    /// The nodes through which the layout is followed when the plan is checked.
+    pub nodes: NodeRegistry,
 }
 
 impl BucketPairing for Pairing {
@@ -32,7 +35,7 @@ impl BucketPairing for Pairing {
     }
 
     fn check(&self, join: &HashJoinExec) -> Result<()> {
-        check::paired(join, self.routed).map(drop)
+        check::paired(join, self.routed, &self.nodes).map(drop)
     }
 }
 

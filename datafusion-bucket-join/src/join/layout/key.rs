@@ -6,13 +6,9 @@ use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::buffer::BufferExec;
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion_segmented_join::RuntimeFilterExec;
+use datafusion_joins_common::node::NodeRegistry;
 
 use super::Side;
 use super::widening::{source_column, widens};
@@ -85,20 +81,11 @@ impl Key {
     }
 
     /// The key above `node`, if that leaves each row of its only input in its partition.
-    pub fn above(&self, node: &dyn ExecutionPlan) -> Option<Self> {
-        if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            let outputs = projection.expr().iter().map(|output| &output.expr);
-            Some(self.projected(outputs, &projection.input().schema()))
-        } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
-            Some(self.selected(filter.projection().as_deref()))
-        } else {
-            Self::passes_unchanged(node).then(|| self.clone())
+    pub fn above(&self, node: &dyn ExecutionPlan, nodes: &NodeRegistry) -> Option<Self> {
+        if !nodes.row_flow(node).is_in_place() {
+            return None;
         }
-    }
-
-    /// Whether `node` keeps its input's columns, and leaves each row in its partition.
-    pub fn passes_unchanged(node: &dyn ExecutionPlan) -> bool {
-        node.is::<CooperativeExec>() || node.is::<BufferExec>() || node.is::<RuntimeFilterExec>()
+        Some(self.projected(&nodes.input_exprs(node)?, &node.children()[0].schema()))
     }
 
     /// The key above `aggregate`, if all rows of a group are in one bucket.

@@ -13,33 +13,13 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_joins_common::Plan;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::SegmentedJoinConfig;
 
 use crate::{BucketJoinConfig, BucketScanExec};
-
-type Plan = Arc<dyn ExecutionPlan>;
-
-/// The physical optimizer rule around [`use_bucket_joins`], named `bucket_join`.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct BucketJoinRule;
-
-impl PhysicalOptimizerRule for BucketJoinRule {
-    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        use_bucket_joins(plan, options)
-    }
-
-    fn name(&self) -> &str {
-        "bucket_join"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-}
 
 /// Turns the hash joins of a fully optimized `plan` into colocated and bucket shuffle joins where
 /// that is legal and pays, and notes on the other bucketed scans why it was not. Running it again
@@ -52,11 +32,10 @@ pub fn use_bucket_joins(
 }
 
 /// Gives the build side of a join as each machine can read it for itself, if it can.
-type Replicator = Box<dyn Fn(&HashJoinExec) -> Result<Option<Plan>>>;
+pub type Replicator = Box<dyn Fn(&HashJoinExec) -> Result<Option<Plan>>>;
 
 /// [`use_bucket_joins`] for a plan whose groups of buckets will be divided among `workers` machines.
 /// With more than one, a large build side is never shared, and the bytes moved decide.
-#[doc(hidden)]
 pub fn use_bucket_joins_across(
     plan: Plan,
     options: &ConfigOptions,
@@ -72,6 +51,7 @@ pub fn use_bucket_joins_across(
         target_partitions: options.execution.target_partitions.max(1),
         workers: workers.max(1),
         replica,
+        nodes: NodeRegistry::of(options).clone(),
         shares_large_tables: workers <= 1 && segmented.is_some_and(|config| config.enabled),
     };
     rewrite::rewrite(&survey::survey(&plan, &settings)?, &settings)
@@ -82,6 +62,7 @@ struct Settings {
     target_partitions: usize,
     workers: usize,
     replica: Replicator,
+    nodes: NodeRegistry,
     /// Whether a plain join builds one table for all partitions, however large.
     shares_large_tables: bool,
 }

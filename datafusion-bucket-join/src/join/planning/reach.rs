@@ -7,25 +7,27 @@ use datafusion::arrow::compute::cast;
 use datafusion::common::ScalarValue;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee, collect_columns};
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion_joins_common::node::NodeRegistry;
 
 use super::Plan;
 use crate::join::BucketRoute;
-use crate::join::layout::{Key, source_column};
+use crate::join::layout::source_column;
 
 /// The most keys that are hashed. Far fewer already reach most buckets.
 const MAX_KEYS: usize = 1 << 16;
 
 /// The buckets to which `route` can send rows of `input`, if its filters list the keys.
-pub fn reachable_buckets(route: &BucketRoute, input: &Plan) -> Option<Vec<u32>> {
+pub fn reachable_buckets(
+    route: &BucketRoute,
+    input: &Plan,
+    nodes: &NodeRegistry,
+) -> Option<Vec<u32>> {
     let schema = input.schema();
     let lists = route
         .keys
         .iter()
-        .map(|key| listed_values(input, source_column(key, &schema)?));
+        .map(|key| listed_values(input, source_column(key, &schema)?, nodes));
     let lists: Vec<_> = lists.collect::<Option<_>>()?;
     let combinations = lists
         .iter()
@@ -43,28 +45,20 @@ pub fn reachable_buckets(route: &BucketRoute, input: &Plan) -> Option<Vec<u32>> 
 }
 
 /// The only values that `column` of `node` can have, by the nearest filter that lists them.
-fn listed_values(mut node: &Plan, mut column: usize) -> Option<Vec<ScalarValue>> {
+fn listed_values(
+    mut node: &Plan,
+    mut column: usize,
+    nodes: &NodeRegistry,
+) -> Option<Vec<ScalarValue>> {
     loop {
-        if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            column = source_column(
-                &projection.expr()[column].expr,
-                &projection.input().schema(),
-            )?;
-        } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
-            column = filter
-                .projection()
-                .as_ref()
-                .map_or(column, |kept| kept[column]);
-            if let Some(values) = list_in(filter.predicate(), column) {
-                return Some(values);
-            }
-        } else if !(node.is::<RepartitionExec>()
-            || node.is::<CoalescePartitionsExec>()
-            || Key::passes_unchanged(node.as_ref()))
-        {
-            return None;
+        let outputs = nodes.input_exprs(node.as_ref())?;
+        let input = *node.children().first()?;
+        column = source_column(&outputs[column], &input.schema())?;
+        let filter = node.downcast_ref::<FilterExec>();
+        if let Some(values) = filter.and_then(|it| list_in(it.predicate(), column)) {
+            return Some(values);
         }
-        node = node.children()[0];
+        node = input;
     }
 }
 

@@ -9,8 +9,8 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_joins_common::repair::replace_inputs;
 use datafusion_segmented_join::SegmentedHashJoinExec;
-use datafusion_segmented_join::planning::{relies_on_order, replace_inputs};
 
 use super::order::Order;
 use super::schedule::schedule;
@@ -62,13 +62,17 @@ impl Rewriter<'_> {
         let over_inputs = |veto: Option<UnusedLayout>| {
             let inputs = node.inputs.iter().enumerate().map(|(position, input)| {
                 let above = Above {
-                    needs_order: relies_on_order(plan.as_ref(), position, above.needs_order),
+                    needs_order: self.0.nodes.relies_on_order(
+                        plan.as_ref(),
+                        position,
+                        above.needs_order,
+                    ),
                     unused: reason_beneath(node, position, &above.unused, &declined),
                     veto: veto.clone(),
                 };
                 self.outside(input, above)
             });
-            replace_inputs(plan, inputs.collect::<Result<_>>()?)
+            replace_inputs(plan, inputs.collect::<Result<_>>()?, &self.0.nodes)
         };
         let repaired = match over_inputs(above.veto.clone())? {
             None => over_inputs(Some(UnusedLayout::PartitioningNeeded(
@@ -76,12 +80,8 @@ impl Rewriter<'_> {
             )))?,
             repaired => repaired,
         };
-        repaired.ok_or_else(|| {
-            internal_datafusion_err!(
-                "the bucket join rule lost a layout that {} relies on",
-                plan.name()
-            )
-        })
+        // Where the plan cannot be repaired, the joins beneath stay as they are.
+        Ok(repaired.unwrap_or_else(|| plan.clone()))
     }
 
     /// The region that `top` heads, if it heads one and the order that is needed can be kept.
@@ -139,7 +139,12 @@ impl Rewriter<'_> {
             }
             Role::Aggregate(aggregate) => {
                 let input = pinned(&first_stage(node).unwrap_or(node).inputs[0])?;
-                Arc::new(BucketAggregateExec::try_new(aggregate, input, schedule())?)
+                Arc::new(BucketAggregateExec::try_new(
+                    aggregate,
+                    input,
+                    schedule(),
+                    self.0.nodes.clone(),
+                )?)
             }
             // A stock join would wait for all partitions to start, and these run one after another.
             Role::SharedJoin => {
@@ -190,6 +195,7 @@ impl Rewriter<'_> {
             spec: layout.spec.clone(),
             routed: strategy.routed(),
             schedule,
+            nodes: self.0.nodes.clone(),
         };
         Ok(Arc::new(SegmentedHashJoinExec::bucketed(
             &join.build()?,

@@ -3,6 +3,7 @@
 use datafusion::common::Result;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_joins_common::node::NodeRegistry;
 
 use super::Settings;
 use super::cost::Sizes;
@@ -81,7 +82,7 @@ pub fn choose(
         }
     });
     for (stays, (layout, route)) in shuffles.into_iter().rev() {
-        let layout = shuffled(stays, layout, &route, join, &sizes);
+        let layout = shuffled(stays, layout, &route, join, &sizes, &settings.nodes);
         candidates.push((
             Strategy::Shuffle {
                 routed: stays.other(),
@@ -183,6 +184,7 @@ fn shuffled(
     route: &BucketRoute,
     join: &HashJoinExec,
     sizes: &Sizes,
+    nodes: &NodeRegistry,
 ) -> Layout {
     let routed = stays.other();
     let routed_key = Key::of_route(route, &routed.input(join).schema());
@@ -191,7 +193,7 @@ fn shuffled(
     let mean = layout.bytes.iter().sum::<u64>() / u64::from(count);
     let mut spread = vec![(mean / ROUTED_SHARE).max(1); count as usize];
     spread.resize(layout.bytes.len(), 1);
-    if let Some(reached) = reachable_buckets(route, routed.input(join)) {
+    if let Some(reached) = reachable_buckets(route, routed.input(join), nodes) {
         let everywhere = std::mem::replace(&mut spread, vec![0; layout.bytes.len()]);
         for bucket in reached {
             spread[bucket as usize] = everywhere[bucket as usize];

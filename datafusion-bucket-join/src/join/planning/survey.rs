@@ -99,7 +99,7 @@ pub fn survey(plan: &Plan, settings: &Settings) -> Result<Node> {
             None => of_plain_join(join, &node.inputs[1], settings).map(Ok),
         }
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-        of_aggregate(aggregate, &node)?.map(Ok)
+        of_aggregate(aggregate, &node, settings)?.map(Ok)
     } else if is_other_join(plan.as_ref()) {
         node.unused
             .fill(Some(UnusedLayout::NotHashJoin(plan.name().to_owned())));
@@ -110,7 +110,7 @@ pub fn survey(plan: &Plan, settings: &Settings) -> Result<Node> {
             Ok(layout) if is_rearrangement(plan.as_ref()) => {
                 Some(Ok((Role::Rearrangement, layout)))
             }
-            Ok(layout) => (layout.key.above(plan.as_ref()))
+            Ok(layout) => (layout.key.above(plan.as_ref(), &settings.nodes))
                 .map(|key| Ok((Role::RowByRow, Layout { key, ..layout }))),
         }
     } else {
@@ -172,7 +172,11 @@ pub fn first_stage(last: &Node) -> Option<&Node> {
     }
 }
 
-fn of_aggregate(last: &AggregateExec, node: &Node) -> Result<Option<(Role, Layout)>> {
+fn of_aggregate(
+    last: &AggregateExec,
+    node: &Node,
+    settings: &Settings,
+) -> Result<Option<(Role, Layout)>> {
     let stages = first_stage(node).and_then(|stage| {
         let first = stage.plan.downcast_ref::<AggregateExec>()?;
         let input = stage.inputs[0].offer().ok()?;
@@ -186,7 +190,12 @@ fn of_aggregate(last: &AggregateExec, node: &Node) -> Result<Option<(Role, Layou
         return Ok(None);
     }
     let whole = first.clone().with_limit_options(last.limit_options());
-    let trial = BucketAggregateExec::try_new(&whole, first.input().clone(), Vec::new())?;
+    let trial = BucketAggregateExec::try_new(
+        &whole,
+        first.input().clone(),
+        Vec::new(),
+        settings.nodes.clone(),
+    )?;
     if trial.schema() != last.schema() {
         return Ok(None);
     }

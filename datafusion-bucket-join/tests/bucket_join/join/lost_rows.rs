@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::execution_plan::{InvariantLevel, replace_children_if_necessary};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
-use datafusion_bucket_join::{BucketJoinRule, BucketScanExec, UnusedLayout};
+use datafusion_bucket_join::planning::use_bucket_joins;
+use datafusion_bucket_join::{BucketScanExec, UnusedLayout};
 use datafusion_segmented_join::JoinMode::{BucketShuffle, Colocated};
 
 use super::pair::{JOIN_TYPES, Pair, Plan, set};
@@ -130,11 +130,7 @@ async fn the_rule_run_twice() {
     let state = pair.lake.ctx.state();
     let once = Plan(pair.lake.plan(sql).await);
     assert_eq!(once.modes(), [BucketShuffle, Colocated]);
-    let twice = Plan(
-        BucketJoinRule::default()
-            .optimize(once.0.clone(), state.config_options())
-            .unwrap(),
-    );
+    let twice = Plan(use_bucket_joins(once.0.clone(), state.config_options()).unwrap());
     assert_eq!(twice.text(), once.text());
     pair.check_plan(sql, &twice).await;
 

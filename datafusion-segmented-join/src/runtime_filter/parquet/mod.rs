@@ -92,11 +92,12 @@ pub fn filtered(
     // A scan that filters rows already is the only one to apply its predicate.
     let is_hint = !source.table_parquet_options().global.pushdown_filters;
     let own = source.filter();
+    let marker = PruningOnly::marker();
     let own = own
         .iter()
         .flat_map(split_conjunction)
         .map(|part| match is_hint {
-            true => PruningOnly::of(part),
+            true => PruningOnly::of(part, &marker),
             false => part.clone(),
         });
     let predicate = conjunction(predicates.into_iter().chain(own));

@@ -22,12 +22,22 @@ pub struct PruningOnly {
 }
 
 impl PruningOnly {
-    pub fn of(hint: &PhysicalExprRef) -> PhysicalExprRef {
+    /// A call that DataFusion 55 does not evaluate in a row filter.
+    pub fn marker() -> PhysicalExprRef {
         let function = input_file_name();
         let name = function.name().to_owned();
         let result = Arc::new(Field::new(&name, DataType::Utf8, true));
-        let call = ScalarFunctionExpr::new(&name, function, Vec::new(), result, Arc::default());
-        let children = [hint.clone(), Arc::new(call)];
+        Arc::new(ScalarFunctionExpr::new(
+            &name,
+            function,
+            Vec::new(),
+            result,
+            Arc::default(),
+        ))
+    }
+
+    pub fn of(hint: &PhysicalExprRef, marker: &PhysicalExprRef) -> PhysicalExprRef {
+        let children = [hint.clone(), marker.clone()];
         Arc::new(Self { children })
     }
 

@@ -1,0 +1,73 @@
+//! What joins and aggregates cost, in rough nanoseconds of one core.
+
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::AcrossPartitions;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::joins::PartitionMode;
+pub use datafusion_joins_common::estimate::Size;
+
+use super::Plan;
+
+const BUILD_ROW: f64 = 15.0;
+/// A build row's payload is kept in memory that is new to the process, and is read out of order.
+const BUILD_BYTE: f64 = 0.5;
+const CACHED_PROBE_ROW: f64 = 3.0;
+const UNCACHED_PROBE_ROW: f64 = 10.0;
+/// With this many build rows, half of the lookups miss the cache.
+const CACHED_ROWS: f64 = 200_000.0;
+const OUTPUT_ROW: f64 = 2.0;
+const OUTPUT_BYTE: f64 = 0.2;
+/// Of the cost of matching, when both inputs are bucketed by the key: each bucket's table fits the
+/// cache, and in a cluster no row moves.
+pub const COLOCATED_SHARE: f64 = 0.4;
+const GROUPED_ROW: f64 = 4.0;
+const GROUP_KEY_BYTE: f64 = 0.4;
+const NEW_GROUP: f64 = 30.0;
+
+/// Estimates are rough, so a plan changes only for one that costs at most this share of it.
+const CLEAR_GAIN: f64 = 0.8;
+/// Planning a changed join takes about this long.
+const MIN_GAIN: f64 = 100_000.0;
+
+pub fn of_matching(build: Size, probe: Size) -> f64 {
+    let misses = build.rows / (build.rows + CACHED_ROWS);
+    let lookup = CACHED_PROBE_ROW + misses * (UNCACHED_PROBE_ROW - CACHED_PROBE_ROW);
+    build.rows * (BUILD_ROW + build.width * BUILD_BYTE) + probe.rows * lookup
+}
+
+pub fn of_output(output: Size) -> f64 {
+    output.rows * (OUTPUT_ROW + output.width * OUTPUT_BYTE)
+}
+
+/// Of probing a cached table, and putting out `output`.
+pub fn of_passing_through(output: Size) -> f64 {
+    output.rows * CACHED_PROBE_ROW + of_output(output)
+}
+
+/// Of sorting `rows` into `groups`, whose width is that of their keys.
+pub fn of_grouping(rows: f64, groups: Size) -> f64 {
+    rows * (GROUPED_ROW + groups.width * GROUP_KEY_BYTE) + groups.rows * NEW_GROUP
+}
+
+pub fn is_clear_gain(before: f64, after: f64) -> bool {
+    after <= before * CLEAR_GAIN && before - after >= MIN_GAIN
+}
+
+/// The mode for a build side of this size, by DataFusion's thresholds.
+pub fn partition_mode(build: Size, probe: &Plan, options: &ConfigOptions) -> PartitionMode {
+    let optimizer = &options.optimizer;
+    let can_partition = options.execution.target_partitions > 1 && optimizer.repartition_joins;
+    let is_small = build.rows < optimizer.hash_join_single_partition_threshold_rows as f64
+        || build.rows * build.width < optimizer.hash_join_single_partition_threshold as f64;
+    match can_partition && !(is_small && can_collect(probe)) {
+        true => PartitionMode::Partitioned,
+        false => PartitionMode::CollectLeft,
+    }
+}
+
+/// Whether a join over `probe` may collect its build side. Above such a join, DataFusion fails to plan
+/// a sort by a column that is constant in each partition, such as the label of a union's branch.
+pub fn can_collect(probe: &Plan) -> bool {
+    let constants = probe.equivalence_properties().constants();
+    (constants.iter()).all(|it| it.across_partitions != AcrossPartitions::Heterogeneous)
+}

@@ -1,0 +1,76 @@
+//! Which expressions may be evaluated on rows that the written plan would have dropped before.
+
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
+    Literal, NotExpr,
+};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
+
+use datafusion_joins_common::estimate::literal_number;
+
+/// Whether `expr` cannot fail, and is not volatile.
+pub fn is_harmless(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    let is_harmless_node = |node: &PhysicalExprRef| {
+        if let Some(binary) = node.downcast_ref::<BinaryExpr>() {
+            is_harmless_operator(binary, schema)
+        } else if let Some(cast) = node.downcast_ref::<CastExpr>() {
+            is_widening(cast, schema)
+        } else if let Some(like) = node.downcast_ref::<LikeExpr>() {
+            like.pattern().is::<Literal>()
+        } else {
+            node.is::<Column>()
+                || node.is::<Literal>()
+                || node.is::<NotExpr>()
+                || node.is::<IsNullExpr>()
+                || node.is::<IsNotNullExpr>()
+                || node.is::<InListExpr>()
+                || node.is::<CaseExpr>()
+        }
+    };
+    matches!(expr.exists(|node| Ok(!is_harmless_node(node))), Ok(false))
+}
+
+fn is_harmless_operator(binary: &BinaryExpr, schema: &Schema) -> bool {
+    use Operator::*;
+    let (left, operator, right) = (binary.left(), *binary.op(), binary.right());
+    let cannot_overflow = || match (left.data_type(schema), binary.data_type(schema)) {
+        // The precision of a result grows with that of its operands, until it is capped.
+        (_, Ok(DataType::Decimal128(digits, _))) => digits < DECIMAL128_MAX_PRECISION,
+        // Integers wrap around, unless the expression was made to check.
+        (Ok(operand), Ok(_)) if operand.is_integer() => {
+            let wrapping = BinaryExpr::new(left.clone(), operator, right.clone());
+            right.data_type(schema).is_ok_and(|it| it == operand) && *binary == wrapping
+        }
+        (_, result) => result.is_ok_and(|it| it.is_floating()),
+    };
+    match operator {
+        And | Or => true,
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
+            left.data_type(schema).is_ok_and(|it| !it.is_nested())
+        }
+        Plus | Minus | Multiply => cannot_overflow(),
+        Divide => literal_number(right).is_some_and(|by| by > 0.0) && cannot_overflow(),
+        _ => false,
+    }
+}
+
+/// Whether the type that `cast` gives has room for every value of its operand's.
+pub fn is_widening(cast: &CastExpr, schema: &Schema) -> bool {
+    // Digits before and after the point.
+    let digits = |data_type: &DataType| match *data_type {
+        DataType::Decimal128(all, scale) => Some((i16::from(all) - i16::from(scale), scale)),
+        DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        _ => None,
+    };
+    let (Ok(from), to) = (cast.expr().data_type(schema), cast.cast_type()) else {
+        return false;
+    };
+    match (digits(&from), digits(to)) {
+        (Some(had), Some(has)) if to.is_decimal() => has.0 >= had.0 && has.1 >= had.1,
+        _ => cast.is_bigger_cast(&from) || from.is_integer() && *to == DataType::Float64,
+    }
+}

@@ -1,0 +1,65 @@
+//! Which joins and projections may change places.
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{JoinType, NullEquality};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+
+use crate::join_order::JoinOrderOptions;
+use crate::join_order::Plan;
+use crate::join_order::harmless::{is_harmless, is_widening};
+use datafusion_joins_common::estimate::{Estimator, Pairing};
+
+/// Whether `plan` is a join that may move, perhaps beneath projections that may.
+pub fn is_movable(mut plan: &Plan, config: &JoinOrderOptions, estimator: &mut Estimator) -> bool {
+    while let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        plan = projection.input();
+        let schema = plan.schema();
+        let is_plain = |expr| plain_column(expr, &schema).is_some();
+        if !projection.expr().iter().all(|it| is_plain(&it.expr)) {
+            return false;
+        }
+    }
+    plan.downcast_ref::<HashJoinExec>()
+        .is_some_and(|join| is_movable_join(join, config, estimator))
+}
+
+fn is_movable_join(
+    join: &HashJoinExec,
+    config: &JoinOrderOptions,
+    estimator: &mut Estimator,
+) -> bool {
+    let (left, right) = (join.left.schema(), join.right.schema());
+    let is_plain_key = |(a, b): &(PhysicalExprRef, PhysicalExprRef)| {
+        let types = a.data_type(&left).ok().zip(b.data_type(&right).ok());
+        a.is::<Column>() && b.is::<Column>() && types.is_some_and(|(a, b)| a == b)
+    };
+    let is_plain = !join.null_aware
+        && join.null_equality == NullEquality::NullEqualsNothing
+        && join.on.iter().all(is_plain_key)
+        && (join.filter.iter()).all(|filter| is_harmless(filter.expression(), filter.schema()));
+    let Some([left, right]) = estimator.of_inputs(join).filter(|_| is_plain) else {
+        return false;
+    };
+    match join.join_type {
+        // Such a join may multiply rows, by any factor if its keys are not known.
+        JoinType::Inner | JoinType::Left | JoinType::Right => {
+            Pairing::new([&left, &right], &join.on, None).is_counted
+        }
+        JoinType::LeftSemi | JoinType::RightSemi | JoinType::LeftAnti | JoinType::RightAnti => {
+            config.move_semi_joins
+        }
+        JoinType::Full | JoinType::LeftMark | JoinType::RightMark => false,
+    }
+}
+
+/// The column that `expr` is, or widens.
+pub fn plain_column(expr: &PhysicalExprRef, schema: &Schema) -> Option<usize> {
+    let column = match expr.downcast_ref::<CastExpr>() {
+        Some(cast) if is_widening(cast, schema) => cast.expr(),
+        _ => expr,
+    };
+    Some(column.downcast_ref::<Column>()?.index())
+}

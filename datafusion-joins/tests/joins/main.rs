@@ -1,0 +1,3 @@
+//! Tests of all the features, installed together.
+
+mod install;

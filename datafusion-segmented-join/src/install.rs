@@ -1,0 +1,55 @@
+//! Puts the settings and the rules into a session.
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+use datafusion_join_optimizer::join_order::{JoinOrderOptions, order_joins};
+use datafusion_joins_common::Plan;
+use datafusion_joins_common::rules::{Physical, Rule, Step, ensures_requirements};
+
+use crate::config::SegmentedJoinConfig;
+use crate::planning::{add_runtime_filters, register_nodes, use_segmented_joins};
+
+/// Runs the hash joins of `ctx` on [`SegmentedHashJoinExec`](crate::SegmentedHashJoinExec) from now on.
+///
+/// All that is registered is kept, except prepared statements. Installing again does nothing.
+pub fn install(ctx: &SessionContext) {
+    datafusion_joins_common::install(ctx, install_on);
+}
+
+/// Adds the rules and their settings to `builder`. Call it after `with_config` and the
+/// `with_*_rules` methods, which replace what is there.
+pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
+    let mut builder = datafusion_join_optimizer::install_on(builder);
+    let options = builder.config().get_or_insert_default().options_mut();
+    if options.extensions.get::<SegmentedJoinConfig>().is_none() {
+        options.extensions.insert(SegmentedJoinConfig::default());
+    }
+    register_nodes(&mut builder);
+    let rules = Physical::list(&mut builder);
+    if ensures_requirements(rules) {
+        Step::JoinOrder.insert(rules, Step::JoinOrder.physical_rule(join_order));
+    }
+    Step::SegmentedJoin.insert(rules, Step::SegmentedJoin.physical_rule(segmented_join));
+    builder
+}
+
+fn join_order(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    let config = SegmentedJoinConfig::of(options);
+    if !config.enabled {
+        return Ok(plan);
+    }
+    let rewrites = JoinOrderOptions {
+        reorder_joins: config.reorder_joins,
+        move_semi_joins: config.move_semi_joins,
+        aggregate_early: config.aggregate_early,
+        choose_build_side: config.choose_build_side,
+        stream_not_in: config.stream_not_in,
+    };
+    order_joins(plan, rewrites, options)
+}
+
+fn segmented_join(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    add_runtime_filters(use_segmented_joins(plan, options)?, options)
+}

@@ -1,0 +1,29 @@
+//! The join keys that can have a runtime filter.
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+
+/// The column that `expression` is, or widens in a way that a key set does not notice.
+pub fn source_column(expression: &PhysicalExprRef, input: &Schema) -> Option<usize> {
+    let Some(cast) = expression.downcast_ref::<CastExpr>() else {
+        return Some(expression.downcast_ref::<Column>()?.index());
+    };
+    let column = cast.expr().downcast_ref::<Column>()?.index();
+    let (from, to) = (input.field(column).data_type(), cast.cast_type());
+    let widens = from.is_signed_integer()
+        && to.is_signed_integer()
+        && from.primitive_width() <= to.primitive_width();
+    (widens || from.is_string() && to.is_string()).then_some(column)
+}
+
+/// Whether equal values of this type have equal bytes, in plain arrays.
+pub fn is_filterable(data_type: &DataType) -> bool {
+    use DataType::*;
+    data_type.is_string()
+        || data_type.is_numeric() && !data_type.is_floating()
+        || matches!(
+            data_type,
+            Binary | LargeBinary | BinaryView | Date32 | Date64 | Timestamp(..)
+        )
+}
