@@ -1,10 +1,25 @@
 //! The `join_watchdog.*` settings, and the lock on them.
 
-use std::any::Any;
 use std::fmt;
 
-use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
-use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::common::{Result, config_err};
+use datafusion::config::ExtensionOptions;
+use datafusion_joins_common::settings;
+use datafusion_joins_common::settings::{BOOL, COUNT, SIZE, Syntax};
+
+const ACTION: Syntax<Action> = Syntax::new("warn or reject", |text| {
+    let mut actions = [Action::Warn, Action::Reject].into_iter();
+    actions.find(|action| action.to_string().eq_ignore_ascii_case(text))
+});
+
+const RATIO: Syntax<f64> = Syntax::new("a number above 0 and at most 1", |text| {
+    text.parse().ok().filter(|it| *it > 0.0 && *it <= 1.0)
+});
+
+const LOG_KEY: Syntax<String> = Syntax::new("a word without spaces or '='", |text| {
+    let breaks_the_line = |c: char| c.is_whitespace() || c.is_control() || c == '=';
+    (!text.is_empty() && !text.contains(breaks_the_line)).then(|| text.to_owned())
+});
 
 /// What happens to a query with a dangerous join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,40 +40,35 @@ impl fmt::Display for Action {
     }
 }
 
-/// The `join_watchdog.*` settings. Start from [`Default`] and assign the fields to change.
-#[derive(Clone, Debug, PartialEq)]
-pub struct JoinWatchdogConfig {
-    /// Whether joins are checked.
-    pub enabled: bool,
-    /// Whether a finding is logged or fails the query.
-    pub action: Action,
-    /// The size in bytes above which a join's input counts as large.
-    pub broadcast_threshold: u64,
-    /// The share of the threshold, in (0, 1], that a collected build side may reach.
-    pub broadcast_ratio: f64,
-    /// The most row pairs that a join without keys may compare.
-    pub max_pairs: u64,
-    /// Whether the limit on build sides applies to the smaller side of every equi-join.
-    pub strict: bool,
-    /// A warning is logged as `<log_key>={json}`.
-    pub log_key: String,
-    /// The loosest policy that `SET` may choose.
-    lock: Option<Box<Self>>,
-}
-
-impl Default for JoinWatchdogConfig {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            action: Action::Warn,
-            broadcast_threshold: 10 << 20,
-            broadcast_ratio: 0.8,
-            max_pairs: 1_000_000_000,
-            strict: false,
-            log_key: "JOIN_WATCHDOG".to_owned(),
-            lock: None,
-        }
+settings! {
+    /// The `join_watchdog.*` settings. Start from [`Default`] and assign the fields to change.
+    pub struct JoinWatchdogConfig in "join_watchdog" {
+        /// Whether joins are checked.
+        pub enabled: bool = true => BOOL, "Check joins while a query is planned";
+        /// Whether a finding is logged or fails the query.
+        pub action: Action = Action::Warn => ACTION,
+            "What a dangerous join causes: warn or reject";
+        /// The size in bytes above which a join's input counts as large.
+        pub broadcast_threshold: u64 = 10 << 20 => SIZE,
+            "Size above which a join's input counts as large";
+        /// The share of the threshold, in (0, 1], that a collected build side may reach.
+        pub broadcast_ratio: f64 = 0.8 => RATIO,
+            "Share of the threshold, in (0, 1], that a collected build side may reach";
+        /// The most row pairs that a join without keys may compare.
+        pub max_pairs: u64 = 1_000_000_000 => COUNT,
+            "Most row pairs that a join without keys may compare";
+        /// Whether the limit on build sides applies to the smaller side of every equi-join.
+        pub strict: bool = false => BOOL,
+            "Apply the limit on build sides to the smaller side of every equi-join";
+        /// A warning is logged as `<log_key>={json}`.
+        pub log_key: String = "JOIN_WATCHDOG".to_owned() => LOG_KEY,
+            "A warning is logged as <log_key>={json}";
     }
+    private {
+        /// The loosest policy that `SET` may choose.
+        lock: Option<Box<Self>>,
+    }
+    check = Self::check_change;
 }
 
 impl JoinWatchdogConfig {
@@ -77,15 +87,12 @@ impl JoinWatchdogConfig {
 
     /// Fields assigned from Rust have not been through `SET`, so each check calls this too.
     pub(crate) fn validate(&self) -> Result<()> {
-        if !(self.broadcast_ratio > 0.0 && self.broadcast_ratio <= 1.0) {
-            return Err(bad_value("broadcast_ratio", self.broadcast_ratio, RATIO));
+        let ratio = self.broadcast_ratio.to_string();
+        RATIO.read("join_watchdog.broadcast_ratio", &ratio)?;
+        match (LOG_KEY.parse)(&self.log_key) {
+            Some(_) => Ok(()),
+            None => Err(LOG_KEY.refusal("join_watchdog.log_key", &self.log_key)),
         }
-        let breaks_the_line = |c: char| c.is_whitespace() || c.is_control() || c == '=';
-        if self.log_key.is_empty() || self.log_key.contains(breaks_the_line) {
-            let key = self.log_key.escape_debug();
-            return Err(bad_value("log_key", key, "a word without spaces or '='"));
-        }
-        Ok(())
     }
 
     /// The most bytes that a collected build side may hold.
@@ -93,43 +100,20 @@ impl JoinWatchdogConfig {
         self.broadcast_ratio * self.broadcast_threshold as f64
     }
 
-    fn assign(&mut self, key: &str, value: &str) -> Result<()> {
-        let text = value.trim().to_ascii_lowercase();
-        let expected = |allowed| bad_value(key, value, allowed);
-        let flag = || text.parse().map_err(|_| expected("true or false"));
-        match key {
-            "enabled" => self.enabled = flag()?,
-            "strict" => self.strict = flag()?,
-            "action" => {
-                self.action = match text.as_str() {
-                    "warn" => Action::Warn,
-                    "reject" => Action::Reject,
-                    _ => return Err(expected("warn or reject")),
-                }
-            }
-            "broadcast_threshold" => {
-                self.broadcast_threshold = parse_size(&text)
-                    .ok_or_else(|| expected("a size such as 1048576, 512K, 64M or 1G"))?;
-            }
-            "broadcast_ratio" => {
-                self.broadcast_ratio = text.parse().map_err(|_| expected(RATIO))?;
-            }
-            "max_pairs" => {
-                self.max_pairs = text
-                    .parse()
-                    .map_err(|_| expected("a whole number, 0 or more"))?;
-            }
-            "log_key" => value.trim().clone_into(&mut self.log_key),
-            _ => {
-                let known = self.settings().map(|(name, ..)| name).join(", ");
-                return config_err!("join_watchdog has no setting '{key}'; it has {known}");
-            }
-        }
-        self.validate()
+    /// Refuses a `SET` of `name` to `text` that has left this policy looser than its lock.
+    fn check_change(&self, name: &str, text: &str) -> Result<()> {
+        self.validate()?;
+        let Some(lock) = self.lock.as_ref().filter(|lock| self.loosens(lock, name)) else {
+            return Ok(());
+        };
+        let key = format!("join_watchdog.{name}");
+        let entry = lock.entries().into_iter().find(|entry| entry.key == key);
+        let locked = entry.and_then(|entry| entry.value).unwrap_or_default();
+        config_err!("{key} is locked at {locked} by the application, and cannot be set to '{text}'")
     }
 
-    fn loosens(&self, lock: &Self, key: &str) -> bool {
-        match key {
+    fn loosens(&self, lock: &Self, name: &str) -> bool {
+        match name {
             "enabled" => lock.enabled && !self.enabled,
             "action" => lock.action == Action::Reject && self.action != Action::Reject,
             "broadcast_threshold" => self.broadcast_threshold > lock.broadcast_threshold,
@@ -140,126 +124,4 @@ impl JoinWatchdogConfig {
             _ => self.log_key != lock.log_key,
         }
     }
-
-    /// Each setting's name, value and description.
-    fn settings(&self) -> [(&'static str, String, &'static str); 7] {
-        [
-            (
-                "enabled",
-                self.enabled.to_string(),
-                "Check joins while a query is planned",
-            ),
-            (
-                "action",
-                self.action.to_string(),
-                "What a dangerous join causes: warn or reject",
-            ),
-            (
-                "broadcast_threshold",
-                format_size(self.broadcast_threshold),
-                "Size above which a join's input counts as large",
-            ),
-            (
-                "broadcast_ratio",
-                self.broadcast_ratio.to_string(),
-                "Share of the threshold, in (0, 1], that a collected build side may reach",
-            ),
-            (
-                "max_pairs",
-                self.max_pairs.to_string(),
-                "Most row pairs that a join without keys may compare",
-            ),
-            (
-                "strict",
-                self.strict.to_string(),
-                "Apply the limit on build sides to the smaller side of every equi-join",
-            ),
-            (
-                "log_key",
-                self.log_key.clone(),
-                "A warning is logged as <log_key>={json}",
-            ),
-        ]
-    }
-}
-
-impl ConfigExtension for JoinWatchdogConfig {
-    const PREFIX: &'static str = "join_watchdog";
-}
-
-impl ExtensionOptions for JoinWatchdogConfig {
-    fn as_any(&self) -> &dyn Any {
-        self
-    }
-
-    fn as_any_mut(&mut self) -> &mut dyn Any {
-        self
-    }
-
-    fn cloned(&self) -> Box<dyn ExtensionOptions> {
-        Box::new(self.clone())
-    }
-
-    fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let mut changed = self.clone();
-        changed.assign(key, value)?;
-        if let Some(lock) = &self.lock
-            && changed.loosens(lock, key)
-            && let Some((_, locked, _)) = lock.settings().iter().find(|(name, ..)| *name == key)
-        {
-            return config_err!(
-                "join_watchdog.{key} is locked at {locked} by the application, \
-                 and cannot be set to '{value}'"
-            );
-        }
-        *self = changed;
-        Ok(())
-    }
-
-    // `SHOW` looks a setting up by its full name, which `extensions_options!` does not give.
-    fn entries(&self) -> Vec<ConfigEntry> {
-        let entry = |(name, value, description)| ConfigEntry {
-            key: format!("{}.{name}", Self::PREFIX),
-            value: Some(value),
-            description,
-        };
-        self.settings().map(entry).into()
-    }
-}
-
-const RATIO: &str = "a number above 0 and at most 1";
-const UNITS: [(&str, u64); 4] = [
-    ("T", 1 << 40),
-    ("G", 1 << 30),
-    ("M", 1 << 20),
-    ("K", 1 << 10),
-];
-
-fn bad_value(key: &str, value: impl fmt::Display, allowed: &str) -> DataFusionError {
-    config_datafusion_err!("join_watchdog.{key} must be {allowed}, not '{value}'")
-}
-
-fn parse_size(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let suffix = text[number.len()..].to_ascii_uppercase();
-    if matches!(suffix.as_str(), "" | "B") {
-        return number.trim().parse().ok();
-    }
-    let (_, unit) = UNITS
-        .iter()
-        .find(|(name, _)| matches!(suffix.strip_prefix(name), Some("" | "B" | "IB")))?;
-    let bytes = number.trim().parse::<f64>().ok()? * *unit as f64;
-    (0.0..u64::MAX as f64)
-        .contains(&bytes)
-        .then_some(bytes as u64)
-}
-
-fn format_size(bytes: u64) -> String {
-    UNITS
-        .iter()
-        .find(|(_, unit)| bytes > 0 && bytes.is_multiple_of(*unit))
-        .map_or_else(
-            || bytes.to_string(),
-            |(name, unit)| format!("{}{name}", bytes / unit),
-        )
 }

@@ -14,7 +14,6 @@ use crate::cache::CacheArgs;
 use crate::cluster::ClusterArgs;
 use crate::cluster::worker::WorkerArgs;
 use crate::demo::DemoArgs;
-use crate::size::parse_size;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -140,4 +139,10 @@ pub(crate) struct ResourceArgs {
 
     #[command(flatten)]
     pub cache: CacheArgs,
+}
+
+pub(crate) fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = datafusion_joins_common::size::parse_size(text);
+    (bytes.and_then(|bytes| bytes.try_into().ok()))
+        .ok_or("expected a size such as 512m or 10g (units: b, k, m, g, t), below 16777216t")
 }

@@ -8,7 +8,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::{Position, Url};
 
-use crate::size::parse_size;
+use crate::args::parse_size;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct CacheArgs {

@@ -24,7 +24,6 @@ mod repl;
 mod script;
 mod session;
 mod shell;
-mod size;
 mod stores;
 mod suggest;
 mod tables;

@@ -4,13 +4,16 @@
 //! A crate's `install_on` adds its rules at their [`Step`](rules::Step), and registers the
 //! [`NodeProperties`](node::NodeProperties) of its plan nodes. [`install`] applies such a function
 //! to a session that exists. The rules take sizes from [`estimate`], and put a plan together again
-//! through [`repair`].
+//! through [`repair`]. A crate declares its settings with [`settings!`].
 
+pub mod cast;
 pub mod estimate;
 mod install;
 pub mod node;
 pub mod repair;
 pub mod rules;
+pub mod settings;
+pub mod size;
 mod tasks;
 
 use std::sync::Arc;

@@ -40,6 +40,7 @@ pub use config::ReplicatedReadConfig;
 pub use exec::{PinnedFile, ReplicatedReadExec};
 pub use install::{install, install_on};
 pub use planning::{
-    JoinVerdict, NotReplicated, replica_for, replication_verdicts, use_replicated_reads,
+    JoinVerdict, NotReplicated, replica_for_workers, replicate_for_workers, replication_verdicts,
+    use_replicated_reads,
 };
 pub use storage::register_store;

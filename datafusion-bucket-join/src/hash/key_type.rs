@@ -4,6 +4,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, IntervalUnit};
 use datafusion::common::Result;
+use datafusion_joins_common::cast::value_type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyType {
@@ -71,15 +72,6 @@ pub fn in_one_class(
 ) -> bool {
     let [a, b] = [a, b].map(|data_type| KeyType::of(data_type).and_then(&class));
     a.is_some() && a == b
-}
-
-/// `data_type` without dictionary or run-end encoding.
-pub fn value_type(data_type: &DataType) -> &DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => value_type(values),
-        DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
-        plain => plain,
-    }
 }
 
 /// `array` in its [`value_type`].

@@ -16,10 +16,11 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
+pub(crate) use datafusion_joins_common::cast::value_type;
 pub use doris::Doris;
 pub use hive::{HiveV1, HiveV2};
 pub use iceberg::Iceberg;
-pub(crate) use key_type::{decoded, value_type};
+pub(crate) use key_type::decoded;
 pub use registry::BucketHashes;
 pub use spark::Spark;
 

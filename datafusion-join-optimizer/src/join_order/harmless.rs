@@ -8,6 +8,7 @@ use datafusion::physical_expr::expressions::{
     Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
+use datafusion_joins_common::cast::is_infallible;
 
 use datafusion_joins_common::estimate::literal_number;
 
@@ -17,7 +18,7 @@ pub fn is_harmless(expr: &PhysicalExprRef, schema: &Schema) -> bool {
         if let Some(binary) = node.downcast_ref::<BinaryExpr>() {
             is_harmless_operator(binary, schema)
         } else if let Some(cast) = node.downcast_ref::<CastExpr>() {
-            is_widening(cast, schema)
+            cannot_fail(cast, schema)
         } else if let Some(like) = node.downcast_ref::<LikeExpr>() {
             like.pattern().is::<Literal>()
         } else {
@@ -57,20 +58,8 @@ fn is_harmless_operator(binary: &BinaryExpr, schema: &Schema) -> bool {
     }
 }
 
-/// Whether the type that `cast` gives has room for every value of its operand's.
-pub fn is_widening(cast: &CastExpr, schema: &Schema) -> bool {
-    // Digits before and after the point.
-    let digits = |data_type: &DataType| match *data_type {
-        DataType::Decimal128(all, scale) => Some((i16::from(all) - i16::from(scale), scale)),
-        DataType::Int32 => Some((10, 0)),
-        DataType::Int64 => Some((19, 0)),
-        _ => None,
-    };
-    let (Ok(from), to) = (cast.expr().data_type(schema), cast.cast_type()) else {
-        return false;
-    };
-    match (digits(&from), digits(to)) {
-        (Some(had), Some(has)) if to.is_decimal() => has.0 >= had.0 && has.1 >= had.1,
-        _ => cast.is_bigger_cast(&from) || from.is_integer() && *to == DataType::Float64,
-    }
+/// Whether `cast` succeeds on every value of its operand's type.
+pub fn cannot_fail(cast: &CastExpr, schema: &Schema) -> bool {
+    let from = cast.expr().data_type(schema);
+    from.is_ok_and(|from| is_infallible(&from, cast.cast_type()))
 }

@@ -20,7 +20,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_distributed::BroadcastExec;
 use datafusion_joins::bucket_join::BucketExchangeExec;
 use datafusion_joins::bucket_join::planning::use_bucket_joins_across;
-use datafusion_joins::replicated_read::{ReplicatedReadConfig, replica_for};
+use datafusion_joins::replicated_read::{
+    ReplicatedReadConfig, replica_for_workers, replicate_for_workers,
+};
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::rules::{Physical, Step};
 use parking_lot::Mutex;
@@ -53,24 +55,20 @@ impl ClusterJoins {
     }
 
     fn for_workers(&self, mut plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let mut options = options.clone();
-        if let Some(replicated) = options.extensions.get_mut::<ReplicatedReadConfig>() {
-            replicated.is_for_workers = true;
-        }
         let rule = |step: Step| self.rules.iter().find(|rule| step.is(*rule));
         let replicated = rule(Step::ReplicatedRead);
         if rule(Step::BucketJoin).is_some() {
             let config = replicated.and(options.extensions.get::<ReplicatedReadConfig>().cloned());
-            let nodes = NodeRegistry::of(&options).clone();
+            let nodes = NodeRegistry::of(options).clone();
             let replica = Box::new(move |join: &HashJoinExec| {
                 config
                     .as_ref()
-                    .map_or(Ok(None), |config| replica_for(join, config, &nodes))
+                    .map_or(Ok(None), |config| replica_for_workers(join, config, &nodes))
             });
-            plan = use_bucket_joins_across(plan, &options, self.tasks, replica)?;
+            plan = use_bucket_joins_across(plan, options, self.tasks, replica)?;
         }
-        if let Some(rule) = replicated {
-            plan = rule.optimize(plan, &options)?;
+        if replicated.is_some() {
+            plan = replicate_for_workers(plan, options)?;
         }
         plan.transform_up(|node| with_exchanges(node, options.execution.target_partitions))
             .data()

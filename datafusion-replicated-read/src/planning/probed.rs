@@ -17,7 +17,7 @@ use datafusion_joins_common::node::RowFlow;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 
 use super::Query;
-use super::verdict::{has_replica, judge_files};
+use super::verdict::{Readers, has_replica, judge_files};
 use crate::ReplicatedReadExec;
 use crate::exec::{Subplan, file_scan};
 
@@ -74,7 +74,7 @@ fn probes_with_dimension(join: &HashJoinExec, query: &Query) -> Result<bool> {
 fn small_table(plan: &Plan, query: &Query) -> Option<Subplan> {
     Subplan::of(plan, &query.nodes)
         .ok()
-        .filter(|it| judge_files(it, &query.config).is_ok())
+        .filter(|it| judge_files(it, &query.config, Readers::OneProcess).is_ok())
 }
 
 /// Whether `build` has a replicated read, only small tables besides, and fewer bytes than `probe`.

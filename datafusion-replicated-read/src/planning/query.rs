@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::clock::ClockUse;
-use super::verdict::replica;
+use super::verdict::{Readers, replica, verdicts_for};
 use crate::storage::{Backend, Client, VersionedStore, prefix_of};
-use crate::{DimensionCache, ReplicatedReadConfig, replication_verdicts};
+use crate::{DimensionCache, ReplicatedReadConfig};
 
 tokio::task_local! {
     static CURRENT: Arc<Query>;
@@ -110,6 +110,7 @@ impl Query {
         &self,
         plan: &Arc<dyn ExecutionPlan>,
         options: &ConfigOptions,
+        readers: Readers,
     ) -> Result<()> {
         let Some(notes) = self.notes.as_ref().filter(|_| self.checks_versions()) else {
             return Ok(());
@@ -131,7 +132,7 @@ impl Query {
                 keys.collect::<Vec<_>>().join(" AND ")
             ))
         };
-        *notes.lock() = replication_verdicts(plan, options)?
+        *notes.lock() = verdicts_for(plan, options, readers)?
             .into_iter()
             .filter_map(line)
             .collect();

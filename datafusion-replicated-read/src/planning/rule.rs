@@ -21,7 +21,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::planning::replace_build_sides;
 
-use super::verdict::judge;
+use super::verdict::{Readers, judge};
 use super::{Query, probed};
 use crate::{ReplicatedReadConfig, ReplicatedReadExec};
 
@@ -30,14 +30,7 @@ pub(crate) fn optimize(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let plan = use_replicated_reads(plan, options)?;
-    match Query::current() {
-        Some(query) => {
-            query.note_verdicts(&plan, options)?;
-            probed::prefetch_probed_dimensions(plan, &query)
-        }
-        None => Ok(plan),
-    }
+    optimize_for(plan, options, Readers::OneProcess)
 }
 
 /// Replicates the small build sides of the stock hash joins in a fully optimized `plan`.
@@ -48,22 +41,60 @@ pub fn use_replicated_reads(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    replicate(plan, options, Readers::OneProcess)
+}
+
+/// What the `replicated_read` rule does, for a `plan` that a cluster's workers will run.
+pub fn replicate_for_workers(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    optimize_for(plan, options, Readers::Workers)
+}
+
+/// The replicated read that can stand in for the build side of `join` on each worker, if any can.
+pub fn replica_for_workers(
+    join: &HashJoinExec,
+    config: &ReplicatedReadConfig,
+    nodes: &NodeRegistry,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    replica_for(join, config, nodes, Readers::Workers)
+}
+
+fn optimize_for(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+    readers: Readers,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = replicate(plan, options, readers)?;
+    let Some(query) = Query::current() else {
+        return Ok(plan);
+    };
+    query.note_verdicts(&plan, options, readers)?;
+    probed::prefetch_probed_dimensions(plan, &query)
+}
+
+fn replicate(
+    plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+    readers: Readers,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let config = ReplicatedReadConfig::of(options);
     if !config.enabled {
         return Ok(plan);
     }
     replace_build_sides(plan, options, &mut |join| {
-        replica_for(join, &config, NodeRegistry::of(options))
+        replica_for(join, &config, NodeRegistry::of(options), readers)
     })
 }
 
-/// The replicated read that can stand in for the build side of `join`, if there is one.
-pub fn replica_for(
+fn replica_for(
     join: &HashJoinExec,
     config: &ReplicatedReadConfig,
     nodes: &NodeRegistry,
+    readers: Readers,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let Ok((subplan, files)) = judge(join, config, nodes) else {
+    let Ok((subplan, files)) = judge(join, config, nodes, readers) else {
         return Ok(None);
     };
     let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));

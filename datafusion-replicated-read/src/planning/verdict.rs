@@ -95,6 +95,14 @@ impl fmt::Display for NotReplicated {
     }
 }
 
+/// Who would read a replicated table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    OneProcess,
+    /// Each worker of a cluster, so that each copy is one more read.
+    Workers,
+}
+
 /// What became of one hash join's build side.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -113,6 +121,14 @@ pub fn replication_verdicts(
     plan: &Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Vec<JoinVerdict>> {
+    verdicts_for(plan, options, Readers::OneProcess)
+}
+
+pub fn verdicts_for(
+    plan: &Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+    readers: Readers,
+) -> Result<Vec<JoinVerdict>> {
     let config = ReplicatedReadConfig::of(options);
     let (nodes, mut verdicts) = (NodeRegistry::of(options), Vec::new());
     plan.apply(|node| {
@@ -124,7 +140,7 @@ pub fn replication_verdicts(
                 Some(NotReplicated::Bucketed)
             } else {
                 Some(
-                    judge(join, &config, nodes)
+                    judge(join, &config, nodes, readers)
                         .err()
                         .unwrap_or(NotReplicated::Disabled),
                 )
@@ -155,12 +171,13 @@ pub fn judge(
     join: &HashJoinExec,
     config: &ReplicatedReadConfig,
     nodes: &NodeRegistry,
+    readers: Readers,
 ) -> Result<(Subplan, Vec<PinnedFile>), NotReplicated> {
     if !config.enabled {
         return Err(NotReplicated::Disabled);
     }
     let subplan = Subplan::of(join.left(), nodes)?;
-    let files = judge_files(&subplan, config)?;
+    let files = judge_files(&subplan, config, readers)?;
     if join.null_aware || !follows_probe(join.join_type) {
         return Err(NotReplicated::JoinType(join.join_type));
     }
@@ -170,6 +187,7 @@ pub fn judge(
 pub fn judge_files(
     subplan: &Subplan,
     config: &ReplicatedReadConfig,
+    readers: Readers,
 ) -> Result<Vec<PinnedFile>, NotReplicated> {
     let (prefix, mut is_forced) = (subplan.store_prefix(), true);
     let mut files: Vec<_> = subplan.files().map(|file| &file.object_meta).collect();
@@ -192,7 +210,7 @@ pub fn judge_files(
             return Err(NotReplicated::Scheme(scheme.into()));
         } else if size > limit {
             return Err(NotReplicated::TooLarge { size, limit });
-        } else if config.is_for_workers && !config.cache {
+        } else if readers == Readers::Workers && !config.cache {
             return Err(NotReplicated::Uncached);
         }
     }

@@ -58,6 +58,7 @@ async fn settings_are_shown_and_bad_values_are_refused() {
             "1536M",
             "such as 1048576, 64M or 1G",
         ),
+        ("max_table_size", "1536M", "1T", "1T", "a size"),
         (
             "schemes",
             "s3,s3a,gs,az,abfs,abfss",

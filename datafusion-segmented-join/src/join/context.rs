@@ -59,7 +59,7 @@ pub struct JoinContext {
 
 impl JoinContext {
     pub fn segment_rows(&self) -> usize {
-        SegmentedJoinConfig::of(self.task.session_config().options()).segment_rows
+        SegmentedJoinConfig::of(self.task.session_config().options()).rounded_segment_rows()
     }
 
     pub async fn build_table(

@@ -36,7 +36,7 @@ pub fn add_runtime_filters(
     }
     let mut placer = Placer {
         nodes: NodeRegistry::of(options),
-        min_rows: config.segment_rows,
+        min_rows: config.rounded_segment_rows(),
         filtered_rows: HashMap::new(),
     };
     placer.place(plan, Vec::new(), false)

@@ -3,6 +3,7 @@
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion_joins_common::cast::is_lossless;
 
 /// The column that `expression` is, or widens in a way that a key set does not notice.
 pub fn source_column(expression: &PhysicalExprRef, input: &Schema) -> Option<usize> {
@@ -11,10 +12,10 @@ pub fn source_column(expression: &PhysicalExprRef, input: &Schema) -> Option<usi
     };
     let column = cast.expr().downcast_ref::<Column>()?.index();
     let (from, to) = (input.field(column).data_type(), cast.cast_type());
-    let widens = from.is_signed_integer()
-        && to.is_signed_integer()
-        && from.primitive_width() <= to.primitive_width();
-    (widens || from.is_string() && to.is_string()).then_some(column)
+    // A key set holds signed integers of any width alike, and strings of any layout.
+    let has_same_keys =
+        from.is_signed_integer() && to.is_signed_integer() || from.is_string() && to.is_string();
+    (has_same_keys && is_lossless(from, to)).then_some(column)
 }
 
 /// Whether equal values of this type have equal bytes, in plain arrays.

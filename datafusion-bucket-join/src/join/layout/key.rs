@@ -8,10 +8,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
+use datafusion_joins_common::cast::is_lossless;
 use datafusion_joins_common::node::NodeRegistry;
 
 use super::Side;
-use super::widening::{source_column, widens};
+use super::widening::source_column;
 use crate::BucketScanExec;
 use crate::hash::{BucketHash, value_type};
 use crate::join::{BucketRoute, UnusedLayout};
@@ -68,7 +69,7 @@ impl Key {
             {
                 own
             } else {
-                widens(schema.field(column).data_type(), stored).then(|| stored.clone())?
+                is_lossless(schema.field(column).data_type(), stored).then(|| stored.clone())?
             };
             Some(Holder {
                 column,

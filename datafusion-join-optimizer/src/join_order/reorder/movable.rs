@@ -9,7 +9,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::join_order::JoinOrderOptions;
 use crate::join_order::Plan;
-use crate::join_order::harmless::{is_harmless, is_widening};
+use crate::join_order::harmless::{cannot_fail, is_harmless};
 use datafusion_joins_common::estimate::{Estimator, Pairing};
 
 /// Whether `plan` is a join that may move, perhaps beneath projections that may.
@@ -55,10 +55,10 @@ fn is_movable_join(
     }
 }
 
-/// The column that `expr` is, or widens.
+/// The column that `expr` is, or casts in a way that cannot fail.
 pub fn plain_column(expr: &PhysicalExprRef, schema: &Schema) -> Option<usize> {
     let column = match expr.downcast_ref::<CastExpr>() {
-        Some(cast) if is_widening(cast, schema) => cast.expr(),
+        Some(cast) if cannot_fail(cast, schema) => cast.expr(),
         _ => expr,
     };
     Some(column.downcast_ref::<Column>()?.index())
