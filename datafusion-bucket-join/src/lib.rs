@@ -33,6 +33,7 @@
 //! ```
 
 mod config;
+mod format;
 pub mod hash;
 mod join;
 mod scan;
@@ -46,8 +47,8 @@ use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::rules::Step;
 
 pub use config::{BucketJoinConfig, Verify};
-pub use join::{BucketAggregateExec, BucketExchangeExec, UnusedLayout};
-pub use scan::BucketScanExec;
+pub use join::{BucketAggregateExec, BucketExchangeExec};
+pub use scan::{BucketScanExec, UnusedLayout};
 pub use spec::BucketSpec;
 pub use table::{BucketCatalog, BucketFile, BucketedTable, BucketedTableBuilder};
 

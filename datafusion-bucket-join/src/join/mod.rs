@@ -21,9 +21,8 @@
 mod exec;
 mod layout;
 mod planning;
-mod unused;
 
+use crate::scan::UnusedLayout;
 pub use exec::{BucketAggregateExec, BucketExchangeExec, BucketRoute, Pairing};
 pub use layout::{Placement, Side};
 pub use planning::{Replicator, use_bucket_joins, use_bucket_joins_across};
-pub use unused::UnusedLayout;

@@ -6,6 +6,7 @@
 //! [pinned]: BucketScanExec::pinned
 
 mod plan;
+mod unused;
 mod verify;
 
 use std::collections::{HashMap, HashSet};
@@ -25,7 +26,8 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_joins_common::node::{BucketLayout, NodeProperties};
 use object_store::path::Path;
 
-use crate::{BucketJoinConfig, BucketSpec, UnusedLayout};
+use crate::{BucketJoinConfig, BucketSpec};
+pub use unused::UnusedLayout;
 pub(crate) use verify::{Extent, Verifier};
 
 /// Scans the Parquet files of a bucketed table, and knows the bucket of each.

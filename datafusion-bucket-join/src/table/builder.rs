@@ -12,13 +12,12 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::SortExpr;
 use object_store::ObjectMeta;
 
-use super::folder::{Folder, ListedFile};
 use super::footers::Footers;
-use super::{BucketCatalog, BucketedTable, Ddl, catalog, columns, names};
+use super::{BucketCatalog, BucketedTable, Ddl, catalog, columns};
 use crate::BucketSpec;
+use crate::format::{Folder, ListedFile, Manifest, list_files, names};
 use crate::hash::BucketHashes;
 use crate::scan::Verifier;
-use crate::write::Manifest;
 
 /// Describes a [`BucketedTable`]. All is optional for a table that has a manifest.
 #[derive(Clone, Debug)]
@@ -120,7 +119,7 @@ impl BucketedTableBuilder {
             Manifest::refuse_partition(&folder).await?;
             let manifest = Manifest::read(&folder).await?;
             let spec = self.spec(state, manifest.as_ref())?;
-            let files = folder.list(state, &spec).await;
+            let files = list_files(&folder, state, &spec).await;
             if files.as_ref().ok().is_none_or(Vec::is_empty) && folder.is_file().await {
                 return plan_err!(
                     "a bucketed table is a folder, not a file: {}",
@@ -133,7 +132,7 @@ impl BucketedTableBuilder {
             let columns = self.columns(state, &schema, &files, manifest.as_ref())?;
             let spec = columns::resolve(&spec, &columns)?;
             if let Some(manifest) = manifest {
-                manifest.admit(&Manifest::of(&spec, &columns)?, &spec, &folder)?;
+                manifest.check_layout(&Manifest::of(&spec, &columns)?, &spec, &folder)?;
             }
             let partitions = columns.table_partition_cols();
             for name in partitions.iter().map(|column| column.name()) {

@@ -9,10 +9,9 @@ use datafusion::datasource::table_schema::TableSchema;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::folder::ListedFile;
 use super::footers::Footers;
 use crate::BucketSpec;
-use crate::write::plain_type;
+use crate::format::{ListedFile, plain_type};
 
 /// The union of the columns of `objects`.
 ///

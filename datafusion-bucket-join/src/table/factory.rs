@@ -13,11 +13,10 @@ use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
 
-use super::folder::Folder;
 use super::{BucketedTable, Ddl};
 use crate::BucketSpec;
+use crate::format::{Folder, Manifest};
 use crate::hash::BucketHashes;
-use crate::write::Manifest;
 
 const FORMAT: &str = "PARQUET";
 const PREFIX: &str = "bucket.";

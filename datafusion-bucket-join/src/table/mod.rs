@@ -4,10 +4,9 @@ mod builder;
 mod catalog;
 mod columns;
 mod factory;
-pub(crate) mod folder;
 mod footers;
-pub(crate) mod names;
-pub(crate) mod partitions;
+mod insert;
+mod partition_filter;
 mod prune;
 mod read;
 
@@ -62,13 +61,13 @@ pub(crate) use factory::install_factory;
 /// ```
 #[derive(Clone, Debug)]
 pub struct BucketedTable {
-    pub(crate) location: ListingTableUrl,
+    location: ListingTableUrl,
     /// `None` if the files are found by listing the location.
-    pub(crate) catalog: Option<Arc<dyn BucketCatalog>>,
-    pub(crate) columns: TableSchema,
-    pub(crate) format: Arc<ParquetFormat>,
-    pub(crate) sort_order: Vec<Vec<SortExpr>>,
-    pub(crate) verifier: Arc<Verifier>,
+    catalog: Option<Arc<dyn BucketCatalog>>,
+    columns: TableSchema,
+    format: Arc<ParquetFormat>,
+    sort_order: Vec<Vec<SortExpr>>,
+    verifier: Arc<Verifier>,
     ddl: Ddl,
 }
 
@@ -119,7 +118,7 @@ impl TableProvider for BucketedTable {
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         let columns = self.columns.table_partition_cols();
-        let support = |filter: &&Expr| match partitions::decide(columns, filter) {
+        let support = |filter: &&Expr| match partition_filter::is_exact(columns, filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Inexact,
         };

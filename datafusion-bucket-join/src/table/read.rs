@@ -16,9 +16,9 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::physical_expr::{LexOrdering, create_lex_ordering};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::folder::Folder;
 use super::footers::{self, Footers};
-use super::{BucketedTable, catalog, partitions, prune};
+use super::{BucketedTable, catalog, partition_filter, prune};
+use crate::format::{Folder, list_files};
 use crate::scan::Extent;
 use crate::{BucketJoinConfig, BucketScanExec, Verify};
 
@@ -32,10 +32,10 @@ impl BucketedTable {
     ) -> Result<BucketScanExec> {
         let partition_columns = self.columns.table_partition_cols();
         let (on_partitions, on_rows): (Vec<_>, Vec<_>) = (filters.iter().cloned())
-            .partition(|filter| partitions::decide(partition_columns, filter));
+            .partition(|filter| partition_filter::is_exact(partition_columns, filter));
         let mut files = self.files(state, filters).await?;
         if let Some(filter) = conjunction(on_partitions) {
-            partitions::prune(state, partition_columns, filter, &mut files)?;
+            partition_filter::prune(state, partition_columns, filter, &mut files)?;
         }
 
         let selected = prune::selected_buckets(self.spec(), self.columns.file_schema(), &on_rows)?;
@@ -84,7 +84,7 @@ impl BucketedTable {
             catalog::accept(files, self.spec(), partition_columns)?
         } else {
             let folder = Folder::at(&self.location, state.runtime_env())?;
-            let files = folder.list(state, self.spec()).await?.into_iter();
+            let files = list_files(&folder, state, self.spec()).await?.into_iter();
             (files.map(|file| file.in_table(partition_columns))).collect::<Result<_>>()?
         };
         if self.catalog.is_none() || filters.is_empty() {
@@ -94,7 +94,7 @@ impl BucketedTable {
     }
 
     /// Checks those of `files` that are new: all, some or none, as `bucket_join.verify` asks.
-    pub(crate) async fn verify(
+    pub(super) async fn verify(
         &self,
         state: &dyn Session,
         files: &[(PartitionedFile, u32)],
@@ -115,7 +115,7 @@ impl BucketedTable {
         Ok(())
     }
 
-    pub(crate) fn declared_orderings(&self, state: &dyn Session) -> Result<Vec<LexOrdering>> {
+    pub(super) fn declared_orderings(&self, state: &dyn Session) -> Result<Vec<LexOrdering>> {
         let schema = self.columns.table_schema();
         create_lex_ordering(schema, &self.sort_order, state.execution_props())
     }
@@ -131,7 +131,7 @@ impl BucketedTable {
     }
 
     /// Refuses to write beside a file whose columns have other types.
-    pub(crate) async fn check_types_against(
+    pub(super) async fn check_types_against(
         &self,
         state: &dyn Session,
         file: &PartitionedFile,

@@ -11,8 +11,8 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 
-use crate::hash::value_type;
-use crate::table::names::Engine;
+use crate::format::names::Engine;
+use crate::format::plain_type;
 
 #[derive(Debug)]
 pub(super) struct Encoding {
@@ -88,15 +88,6 @@ pub(super) fn cast_exactly(column: &ArrayRef, data_type: &DataType) -> Result<Ar
         ..CastOptions::default()
     };
     Ok(cast_with_options(column, data_type, &options)?)
-}
-
-/// `data_type` without the choices that only matter in memory.
-pub(crate) fn plain_type(data_type: &DataType) -> DataType {
-    match value_type(data_type) {
-        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
-        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
-        other => other.clone(),
-    }
 }
 
 fn with_types(schema: &Schema, change: impl Fn(&DataType) -> DataType) -> SchemaRef {

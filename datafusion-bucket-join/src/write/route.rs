@@ -6,11 +6,12 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
+use datafusion::datasource::table_schema::TableSchema;
 use uuid::Uuid;
 
+use crate::BucketSpec;
+use crate::format::{names, partitions};
 use crate::hash::{decoded, value_type};
-use crate::table::{names, partitions};
-use crate::{BucketSpec, BucketedTable};
 
 /// Rows that go into one file. Partitions are numbered as they turn up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,14 +31,14 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub fn try_new(table: &BucketedTable) -> Result<Self> {
-        let partition_columns = table.columns.table_partition_cols().clone();
+    pub fn try_new(spec: &BucketSpec, columns: &TableSchema) -> Result<Self> {
+        let partition_columns = columns.table_partition_cols().clone();
         let types = partition_columns
             .iter()
             .map(|it| value_type(it.data_type()));
         Ok(Self {
-            spec: table.spec().clone(),
-            key: table.verifier.key().to_vec(),
+            spec: spec.clone(),
+            key: spec.key_indices(columns.file_schema())?,
             rows: RowConverter::new(types.cloned().map(SortField::new).collect())?,
             partition_columns,
             partitions: HashMap::new(),

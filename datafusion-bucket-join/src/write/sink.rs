@@ -6,41 +6,51 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use futures::TryStreamExt;
 
-use super::Manifest;
-use super::commit::PendingWrite;
 use super::encoding::{Encoding, cast_exactly};
 use super::files::FileWriters;
 use super::route::Router;
 use super::sorter::Sorter;
-use crate::BucketedTable;
-use crate::table::folder::Folder;
-use crate::table::names::Engine;
+use crate::BucketSpec;
+use crate::format::names::Engine;
+use crate::format::{Folder, Manifest, PendingWrite};
 
 /// The most memory for buffered rows, and the most for row groups in progress.
 const MAX_STAGE_BYTES: usize = 128 << 20;
-/// Each of the two takes at most this part of a limited pool, which the query needs too.
+/// Each stage takes at most a quarter of a limited pool, which the query needs too.
 const POOL_SHARE: usize = 4;
 
 #[derive(Debug)]
-pub(super) struct BucketedTableSink {
-    table: BucketedTable,
+pub(crate) struct BucketedTableSink {
+    location: ListingTableUrl,
+    spec: BucketSpec,
+    columns: TableSchema,
     encoding: Arc<Encoding>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl BucketedTableSink {
-    pub fn try_new(table: BucketedTable) -> Result<Self> {
-        let (schema, engine) = (table.columns.file_schema(), Engine::of(table.spec()));
+    pub fn try_new(
+        location: ListingTableUrl,
+        spec: BucketSpec,
+        columns: TableSchema,
+        options: &TableParquetOptions,
+    ) -> Result<Self> {
+        let (schema, engine) = (columns.file_schema(), Engine::of(&spec));
         Ok(Self {
-            encoding: Arc::new(Encoding::try_new(schema, engine, table.format.options())?),
-            table,
+            encoding: Arc::new(Encoding::try_new(schema, engine, options)?),
+            location,
+            spec,
+            columns,
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
@@ -52,7 +62,7 @@ impl BucketedTableSink {
         files: &mut FileWriters,
         write: &mut PendingWrite,
     ) -> Result<u64> {
-        let mut router = Router::try_new(&self.table)?;
+        let mut router = Router::try_new(&self.spec, &self.columns)?;
         let (mut count, mut part) = (0, 0);
         while let Some(batch) = input.try_next().await? {
             count += batch.num_rows() as u64;
@@ -94,7 +104,7 @@ async fn write_part(
 
 impl DisplayAs for BucketedTableSink {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (location, spec) = (&self.table.location, self.table.spec());
+        let (location, spec) = (&self.location, &self.spec);
         match format {
             DisplayFormatType::TreeRender => write!(f, "location={location}\nlayout={spec}"),
             _ => write!(f, "BucketedTableSink(location={location}, layout={spec})"),
@@ -109,7 +119,7 @@ impl DataSink for BucketedTableSink {
     }
 
     fn schema(&self) -> &SchemaRef {
-        self.table.columns.table_schema()
+        self.columns.table_schema()
     }
 
     async fn write_all(
@@ -121,11 +131,11 @@ impl DataSink for BucketedTableSink {
             MemoryLimit::Finite(limit) => MAX_STAGE_BYTES.min(limit / POOL_SHARE),
             _ => MAX_STAGE_BYTES,
         };
-        let (spec, encoding) = (self.table.spec(), &self.encoding);
-        let folder = Folder::at(&self.table.location, &context.runtime_env())?;
+        let (spec, encoding) = (&self.spec, &self.encoding);
+        let folder = Folder::at(&self.location, &context.runtime_env())?;
         let spills = SpillMetrics::new(&self.metrics, 0);
         let sorter = Sorter::new(encoding.schema().clone(), bytes, spills, context);
-        let manifest = Manifest::of(spec, &self.table.columns)?;
+        let manifest = Manifest::of(spec, &self.columns)?;
         let mut write = PendingWrite::new(folder.clone(), spec.clone(), manifest);
         let mut files = FileWriters::new(folder.store, encoding.clone(), bytes, context);
 

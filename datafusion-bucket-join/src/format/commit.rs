@@ -2,19 +2,20 @@
 //!
 //! A write has an id, which is in the name of each of its files. It creates `ID.started` before the
 //! first file and `ID.committed` after the last. Readers skip the files of a write that has only
-//! started, and read all others, whoever wrote them. Writers share no object, so none can lose.
+//! started, and read all others, whoever wrote them. Writers share no object, so concurrent
+//! writes never conflict.
 
 use std::collections::HashSet;
 
-use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::common::{Result, exec_err};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use uuid::{Uuid, Version};
 
+use super::folder::{Folder, is_hidden};
 use super::manifest::{Manifest, VERSION};
 use crate::BucketSpec;
-use crate::table::folder::{Folder, is_hidden};
 
 const MARKERS: &str = "_bucket/writes";
 const STARTED: &str = "started";
@@ -22,7 +23,7 @@ const COMMITTED: &str = "committed";
 
 /// The writes that had started and committed at one time.
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(super) struct Snapshot {
     started: HashSet<Uuid>,
     committed: HashSet<Uuid>,
 }
@@ -74,7 +75,7 @@ fn write_of(path: &Path) -> Option<Uuid> {
 }
 
 /// A write that has not committed. Dropping it deletes its files in the background.
-pub(super) struct PendingWrite {
+pub(crate) struct PendingWrite {
     id: Uuid,
     folder: Folder,
     spec: BucketSpec,
@@ -104,7 +105,9 @@ impl PendingWrite {
             return exec_err!("cannot write {relative}: readers would take it for a hidden file");
         }
         if self.files.is_empty() {
-            self.manifest.establish(&self.spec, &self.folder).await?;
+            self.manifest
+                .create_or_check(&self.spec, &self.folder)
+                .await?;
             self.mark(STARTED).await?;
         }
         let path = self.folder.path(relative)?;
@@ -114,7 +117,10 @@ impl PendingWrite {
 
     pub async fn commit(mut self) -> Result<()> {
         if self.files.is_empty() {
-            return self.manifest.establish(&self.spec, &self.folder).await;
+            return self
+                .manifest
+                .create_or_check(&self.spec, &self.folder)
+                .await;
         }
         // A request that fails or is dropped may still take effect, so the files must now stay.
         self.files.clear();
@@ -141,7 +147,7 @@ impl PendingWrite {
 
     async fn mark(&self, state: &str) -> Result<()> {
         let content = format!("{{\"version\": {VERSION}}}\n");
-        create(&self.folder, &self.marker(state)?, content).await
+        self.folder.create(&self.marker(state)?, content).await
     }
 }
 
@@ -164,17 +170,4 @@ async fn delete(folder: Folder, files: Vec<Path>) {
             Err(error) => log::warn!("cannot delete a file of a failed write: {error}"),
         }
     }
-}
-
-/// Creates an object that must not exist, as far as the store can promise that.
-pub(super) async fn create(folder: &Folder, path: &Path, content: String) -> Result<()> {
-    use object_store::Error::{NotImplemented, NotSupported};
-    let (store, content) = (&folder.store, PutPayload::from(content));
-    let created = store.put_opts(path, content.clone(), PutMode::Create.into());
-    match created.await {
-        Err(NotImplemented { .. } | NotSupported { .. }) => store.put(path, content).await,
-        result => result,
-    }
-    .map(drop)
-    .map_err(DataFusionError::from)
 }

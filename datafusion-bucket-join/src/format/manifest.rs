@@ -7,11 +7,9 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::commit::create;
-use super::encoding::plain_type;
+use super::folder::Folder;
 use crate::BucketSpec;
-use crate::hash::BucketHashes;
-use crate::table::folder::Folder;
+use crate::hash::{BucketHashes, value_type};
 
 const PATH: &str = "_bucket/manifest.json";
 pub(super) const VERSION: u64 = 1;
@@ -114,12 +112,12 @@ impl Manifest {
     }
 
     /// Stores this manifest, unless `folder` has one. That one must then describe the same layout.
-    pub(super) async fn establish(&self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
+    pub(super) async fn create_or_check(&self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
         let mut stored = Self::read(folder).await?;
         if stored.is_none() {
             let json = serde_json::to_string_pretty(self);
             let json = json.map_err(|error| DataFusionError::External(error.into()))?;
-            let created = create(folder, &folder.path(PATH)?, json + "\n").await;
+            let created = folder.create(&folder.path(PATH)?, json + "\n").await;
             // Another writer may have come first, and stores report that in different ways.
             stored = Self::read(folder).await?;
             if stored.is_none() {
@@ -127,9 +125,9 @@ impl Manifest {
             }
         }
         let Some(stored) = stored else { return Ok(()) };
-        stored.admit(self, spec, folder)?;
+        stored.check_layout(self, spec, folder)?;
         for (old, new) in stored.partition_columns.iter().zip(&self.partition_columns) {
-            // Text reads any folder.
+            // A column that is recorded as text can read any folder's name.
             if old.data_type()? != new.data_type()? && old.data_type()? != DataType::Utf8 {
                 return plan_err!(
                     "cannot write partition column '{}' as {}: {PATH} records {}",
@@ -143,7 +141,7 @@ impl Manifest {
     }
 
     /// Refuses the layout `declared`, whose spec is `spec`, if it differs from this one.
-    pub fn admit(&self, declared: &Self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
+    pub fn check_layout(&self, declared: &Self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
         let hashes_alike = |(a, b): (&Column, &Column)| {
             let types = a.data_type().ok().zip(b.data_type().ok());
             a.type_name == b.type_name
@@ -198,6 +196,15 @@ impl Manifest {
             partitions if partitions.is_empty() => buckets,
             partitions => format!("{buckets}, partitioned by {partitions}"),
         }
+    }
+}
+
+/// `data_type` without the choices that only matter in memory.
+pub(crate) fn plain_type(data_type: &DataType) -> DataType {
+    match value_type(data_type) {
+        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+        other => other.clone(),
     }
 }
 

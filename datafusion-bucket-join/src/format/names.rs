@@ -9,7 +9,7 @@ use super::partitions::escape;
 use crate::BucketSpec;
 use crate::hash::{HiveV1, HiveV2, Iceberg, Spark};
 
-/// Whose habits a table follows.
+/// The engine whose file names and Parquet types a table follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
     Spark,
@@ -46,7 +46,7 @@ pub(crate) fn path_for(spec: &BucketSpec, bucket: u32, write: Uuid, part: usize)
 
 /// The bucket that the folder `column=value` stands for, if it is Iceberg's `key_bucket=N` or
 /// `key_bucket_COUNT=N`.
-pub(super) fn bucket_of_folder(
+pub(crate) fn bucket_of_folder(
     spec: &BucketSpec,
     column: &str,
     value: &str,
