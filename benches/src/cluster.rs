@@ -127,7 +127,7 @@ async fn star_strategies(server: &S3Server, args: &Args) -> Result<Vec<Strategy>
             name,
             is_stock,
             setup,
-            shows,
+            shows: vec![shows],
         }
     };
     let no_cache = "SET replicated_read.cache = false".to_owned();
@@ -142,7 +142,13 @@ async fn star_strategies(server: &S3Server, args: &Args) -> Result<Vec<Strategy>
             [broadcasts(true), vec![off.clone()]].concat(),
             "NetworkBroadcastExec",
         ),
-        strategy("segmented, by bytes", false, vec![off], "SegmentedHashJoin"),
+        Strategy {
+            shows: vec![
+                "SegmentedHashJoin",
+                "NetworkBroadcastExec|NetworkShuffleExec",
+            ],
+            ..strategy("segmented, by bytes", false, vec![off], "")
+        },
         strategy(
             "replicated uncached",
             false,

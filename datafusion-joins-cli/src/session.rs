@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool,
 };
@@ -25,7 +24,6 @@ use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
 use crate::stores::{Stores, without_store_options};
-use crate::suggest;
 use crate::watchdog;
 
 pub(crate) struct Session {
@@ -76,25 +74,6 @@ impl Session {
         let (state, report) = (self.ctx.state(), Request::parse(sql));
         let sql = report.as_ref().map_or(sql, |report| report.query);
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
-        let suggestion = suggest::for_statement(&statement, &state);
-        let is_doubtful = suggestion.is_some() && matches!(statement, Statement::CopyTo(_));
-        let planned = async {
-            let planned = self.plan_statement(state, statement, report).await?;
-            if is_doubtful {
-                // Only the physical planner reads the options of a COPY.
-                planned.rows.clone().create_physical_plan().await?;
-            }
-            Ok(planned)
-        };
-        (planned.await).map_err(|error| suggest::added_to(error, suggestion))
-    }
-
-    async fn plan_statement(
-        &self,
-        state: SessionState,
-        statement: Statement,
-        report: Option<Request<'_>>,
-    ) -> Result<Planned> {
         let shows_setting = matches!(&statement, Statement::Statement(inner)
             if matches!(**inner, ast::Statement::ShowVariable { .. }));
 

@@ -17,6 +17,7 @@ use crate::repl;
 use crate::script::Script;
 use crate::session::Session;
 use crate::stores::without_store_options;
+use crate::suggest;
 use crate::tables::register_tables;
 
 /// A session, and how its results are printed.
@@ -120,6 +121,7 @@ impl Shell {
             let planned = self.session.plan(sql).await?;
             print_result(planned, &self.print, started).await
         };
-        progress::shown_during(with_statement(without_store_options(sql), work)).await
+        let result = progress::shown_during(with_statement(without_store_options(sql), work)).await;
+        result.map_err(|error| suggest::added_to(error, sql, &self.session.ctx.state()))
     }
 }

@@ -1,11 +1,12 @@
 //! Names the setting or option that a mistyped one was probably meant to be.
 
 use datafusion::config::{ConfigFileType, ExtensionOptions, TableOptions};
-use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use datafusion_cli::object_storage::{AwsOptions, GcpOptions};
+
+use crate::error::Error;
 
 /// Below this likeness, from 0 to 1, a suggestion is more likely noise than help.
 const MIN_LIKENESS: f64 = 0.7;
@@ -13,28 +14,28 @@ const BUCKET_OPTIONS: [&str; 3] = ["bucket.columns", "bucket.count", "bucket.has
 /// datafusion-cli takes these, but leaves them out of its `entries`.
 const UNLISTED_OPTIONS: [&str; 3] = ["aws.skip_signature", "aws.oss.endpoint", "aws.cos.endpoint"];
 
-/// A sentence for the error of `statement`, if it names an unknown setting or table option that is
-/// close to a known one.
-pub(crate) fn for_statement(statement: &Statement, state: &SessionState) -> Option<String> {
+/// Adds a suggestion to the `error` of `sql`, if that names an unknown setting or table option
+/// which is close to a known one.
+pub(crate) fn added_to(error: Error, sql: &str, state: &SessionState) -> Error {
+    if let Error::Failed(message) = &error
+        && !message.to_lowercase().contains("did you mean")
+        && let Some(meant) = meant_in(sql, state)
+    {
+        return Error::Failed(format!("{message}\nDid you mean {meant}?"));
+    }
+    error
+}
+
+fn meant_in(sql: &str, state: &SessionState) -> Option<String> {
+    let dialect = &state.config_options().sql_parser.dialect;
+    let statement = &state.sql_to_statement(sql, dialect).ok()?;
     let (given, known) = match statement {
         Statement::Statement(statement) => (vec![setting_in(statement)?], settings(state)),
         Statement::CreateExternalTable(table) => (names_of(&table.options), table_options()),
         Statement::CopyTo(copy) => (names_of(&copy.options), table_options()),
         _ => return None,
     };
-    let meant = given
-        .iter()
-        .find_map(|name| closest(&name.to_lowercase(), &known))?;
-    Some(format!("Did you mean {meant}?"))
-}
-
-pub(crate) fn added_to(error: DataFusionError, suggestion: Option<String>) -> DataFusionError {
-    match suggestion {
-        Some(suggestion) if !error.to_string().to_lowercase().contains("did you mean") => {
-            DataFusionError::Configuration(format!("{}\n{suggestion}", error.message()))
-        }
-        _ => error,
-    }
+    (given.iter()).find_map(|name| closest(&name.to_lowercase(), &known).cloned())
 }
 
 fn setting_in(statement: &ast::Statement) -> Option<String> {

@@ -18,8 +18,8 @@ pub struct Strategy {
     pub is_stock: bool,
     /// Statements to run before the query.
     pub setup: Vec<String>,
-    /// Text that its plan must have.
-    pub shows: &'static str,
+    /// Texts that its plan must have. `a|b` asks for either.
+    pub shows: Vec<&'static str>,
 }
 
 /// What a strategy cost.
@@ -56,7 +56,7 @@ pub async fn lineitem_with_orders(dir: &Path) -> Result<Vec<Strategy>> {
             name,
             is_stock,
             setup,
-            shows,
+            shows: vec![shows],
         }
     };
     Ok(vec![
@@ -120,12 +120,9 @@ impl Strategy {
                 _ => None,
             });
         let report = texts.collect::<Vec<_>>().join("\n");
-        if !report.contains(self.shows) {
-            return exec_err!(
-                "the plan for {} has no {}:\n{report}",
-                self.name,
-                self.shows
-            );
+        let is_shown = |wanted: &str| wanted.split('|').any(|text| report.contains(text));
+        if let Some(missing) = self.shows.iter().find(|wanted| !is_shown(wanted)) {
+            return exec_err!("the plan for {} has no {missing}:\n{report}", self.name);
         }
         Ok(Cost { time, report })
     }
