@@ -8,8 +8,8 @@ use datafusion::execution::memory_pool::{PeakRecordingPool, UnboundedMemoryPool}
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_joins_cli::workload::bucketed::{JOIN, Source, register};
-use datafusion_joins_cli::workload::{Answer, tpch};
+use datafusion_joins_workloads::bucketed::{JOIN, Source, register};
+use datafusion_joins_workloads::{Answer, tpch};
 
 use crate::Result;
 

@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use datafusion_joins_cli::workload::bucketed::JOIN;
-use datafusion_joins_cli::workload::cluster::{Cost, Strategy, broadcasts, lineitem_with_orders};
-use datafusion_joins_cli::workload::tpch;
 use datafusion_joins_test_s3::{BUCKET, KEY, S3Server, SECRET};
+use datafusion_joins_workloads::bucketed::JOIN;
+use datafusion_joins_workloads::cluster::{Cost, Strategy, broadcasts, lineitem_with_orders};
+use datafusion_joins_workloads::tpch;
 
 use crate::Result;
 use crate::replicated::star;
@@ -68,7 +68,9 @@ pub async fn run(args: Args) -> Result<()> {
         println!("\n{workers} workers\n{}", Cost::HEADER);
         let mut baseline = None;
         for strategy in &strategies {
-            let cost = strategy.measure(workers.get(), sql, args.runs).await?;
+            let cost = strategy
+                .measure(datafusion_joins_cli::engines, workers.get(), sql, args.runs)
+                .await?;
             let line = cost.line(strategy.name, *baseline.get_or_insert(cost.time))?;
             println!("{line}{}", remark(args.query, strategy, &cost));
             if args.plans {

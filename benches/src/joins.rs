@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use datafusion_joins_benches::join_cases::{self, Case};
-use datafusion_joins_cli::workload::{Engines, Side};
+use datafusion_joins_workloads::Side;
 
 use crate::Result;
 
@@ -67,7 +67,7 @@ pub fn find(cases: &[Case], name: &str) -> Result<Case> {
 
 /// Stock's, then ours. The engines take turns, and every answer is checked.
 async fn shortest_milliseconds(case: &Case, args: &Args) -> Result<[f64; 2]> {
-    let engines = Engines::empty().await?;
+    let engines = datafusion_joins_cli::engines(&[]).await?;
     for setting in &args.set {
         let (name, value) = setting.split_once('=').ok_or("--set takes NAME=VALUE")?;
         engines

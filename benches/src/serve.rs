@@ -11,7 +11,7 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::SessionConfig;
 use datafusion_joins_benches::join_cases;
-use datafusion_joins_cli::workload::{self, Cell, Dataset, Engines, Side};
+use datafusion_joins_workloads::{Cell, Dataset, Engines, Side};
 use serde_json::{Value, json};
 
 use crate::suite::Query;
@@ -57,11 +57,20 @@ pub async fn run(args: Args) -> Result<()> {
         Suite::Joins => {
             let cases = join_cases::all(args.scale)?.into_iter();
             let queries = cases.map(|case| describe(case.name, case.title, &case.sql()));
-            (Engines::empty().await?, Files::new(), queries.collect())
+            (
+                datafusion_joins_cli::engines(&[]).await?,
+                Files::new(),
+                queries.collect(),
+            )
         }
         Suite::Tpch => {
             let queries = tpch::queries(args.scale)?;
-            open(&args.data, workload::tpch::dataset(args.scale), &queries).await?
+            open(
+                &args.data,
+                datafusion_joins_workloads::tpch::dataset(args.scale),
+                &queries,
+            )
+            .await?
         }
         Suite::Tpcds => {
             let dir = args.queries.clone().unwrap_or_default();
@@ -107,7 +116,11 @@ async fn open(
     let queries = queries
         .iter()
         .map(|query| describe(&query.name, &query.name, &query.sql));
-    Ok((Engines::open(dir).await?, files, queries.collect()))
+    Ok((
+        datafusion_joins_cli::engines_with_tables(dir, &[]).await?,
+        files,
+        queries.collect(),
+    ))
 }
 
 fn load(engines: &Engines, name: &str, args: &Args) -> Result<Value> {

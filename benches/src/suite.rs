@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use datafusion_joins_cli::workload::{Answer, Dataset, Engines, Summary};
+use datafusion_joins_workloads::{Answer, Dataset, Summary};
 
 use crate::Result;
 
@@ -49,7 +49,7 @@ pub async fn run(
     queries.retain(|query| args.only.is_empty() || args.only.contains(&query.name));
 
     dataset.write(&args.data)?;
-    let engines = Engines::open(&args.data).await?;
+    let engines = datafusion_joins_cli::engines_with_tables(&args.data, &[]).await?;
     for setting in &args.set {
         let (name, value) = setting.split_once('=').ok_or("--set takes NAME=VALUE")?;
         engines.prepare(&format!("SET {name} = '{value}'")).await?;

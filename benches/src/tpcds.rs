@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use datafusion_joins_cli::workload::{Dataset, Table};
+use datafusion_joins_workloads::{Dataset, Table};
 use tpcdsgen::config::{self, SessionBuilder};
 
 use crate::suite::{self, Query};

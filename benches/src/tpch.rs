@@ -1,6 +1,6 @@
 //! TPC-H beside stock, and against the answers that `tpchgen` ships for scale 1.
 
-use datafusion_joins_cli::workload::{Answer, Cell, tpch};
+use datafusion_joins_workloads::{Answer, Cell, tpch};
 use tpchgen::q_and_a::answers_sf1;
 
 use crate::Result;

@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_joins::join_watchdog::{Action, JoinWatchdogConfig, Watchdog, review};
-use datafusion_joins_cli::workload::tpch;
+use datafusion_joins_workloads::tpch;
 
 use crate::suite::Query;
 use crate::{Result, tpcds};

@@ -16,6 +16,7 @@ mod args;
 mod cache;
 mod cluster;
 mod demo;
+mod engines;
 mod error;
 mod join_report;
 mod output;
@@ -28,9 +29,6 @@ mod stores;
 mod suggest;
 mod tables;
 mod watchdog;
-// Shared with this repository's benchmarks; not a stable interface.
-#[doc(hidden)]
-pub mod workload;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -40,10 +38,10 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::args::{Args, Subcommand};
+pub use crate::engines::{engines, engines_with_tables};
 use crate::error::{Error, Result};
 
 /// Runs `dfjoin` with a command line, program name first, and returns its exit status.
-#[doc(hidden)]
 pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse_from(command_line.into_iter().map(args::unlike_a_flag));
     show_warnings();

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_joins::replicated_read::{DimensionCache, register_store};
-use datafusion_joins_cli::workload::{Dataset, Engines};
 use datafusion_joins_test_s3::S3Server;
+use datafusion_joins_workloads::{Dataset, Engines};
 
 use crate::Result;
 
@@ -87,7 +87,10 @@ impl Lake {
         cache: &DimensionCache,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Engines> {
-        let (engines, url) = (Engines::empty().await?, ObjectStoreUrl::parse("s3://lake")?);
+        let (engines, url) = (
+            datafusion_joins_cli::engines(&[]).await?,
+            ObjectStoreUrl::parse("s3://lake")?,
+        );
         let [stock, ours] = engines.contexts();
         cache.install(ours);
         stock.register_object_store(url.as_ref(), self.server.store());

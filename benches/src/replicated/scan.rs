@@ -3,8 +3,8 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion_joins::replicated_read::{CacheLayer, DimensionCache};
-use datafusion_joins_cli::workload::{Engines, Side};
 use datafusion_joins_test_s3::bytes_fetched;
+use datafusion_joins_workloads::{Engines, Side};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 

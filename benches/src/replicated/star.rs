@@ -9,8 +9,8 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion_joins::replicated_read::DimensionCache;
-use datafusion_joins_cli::workload::{Dataset, Engines, Side, Table};
 use datafusion_joins_test_s3::bytes_fetched;
+use datafusion_joins_workloads::{Dataset, Engines, Side, Table};
 use rand::distr::{Alphanumeric, SampleString};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};

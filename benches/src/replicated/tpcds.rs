@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use datafusion_joins::replicated_read::DimensionCache;
-use datafusion_joins_cli::workload::Summary;
+use datafusion_joins_workloads::Summary;
 
 use super::Lake;
 use crate::Result;

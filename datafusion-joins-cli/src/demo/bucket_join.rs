@@ -1,12 +1,12 @@
 //! The demo's section on bucket joins: `lineitem JOIN orders`, bucketed, beside stock on the same files.
 
 use datafusion::physical_plan::displayable;
+use datafusion_joins_workloads::Summary;
+use datafusion_joins_workloads::bucketed::{JOIN, Source, register};
 
 use super::{Demo, heading};
 use crate::error::{Error, Result};
 use crate::output::print_line;
-use crate::workload::bucketed::{JOIN, Source, register};
-use crate::workload::{Engines, Summary};
 
 const BUCKETS: u32 = 64;
 
@@ -15,7 +15,7 @@ pub(super) async fn show(demo: &Demo) -> Result<()> {
     let lineitem = Source::LINEITEM.copy(&demo.dir, BUCKETS).await?;
     let bucketed = Source::ORDERS.copy(&demo.dir, BUCKETS).await?;
     let plain = demo.dir.join("orders.parquet");
-    let engines = Engines::empty().await?;
+    let engines = crate::engines(&[]).await?;
     let [stock, ours] = engines.contexts();
     // At a small scale the cost check would keep the plain join.
     ours.sql("SET bucket_join.force = true").await?;

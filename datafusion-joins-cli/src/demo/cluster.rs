@@ -1,10 +1,11 @@
 //! The demo's section on clusters: what `lineitem JOIN orders` sends between worker processes.
 
+use datafusion_joins_workloads::bucketed::JOIN;
+use datafusion_joins_workloads::cluster::{Cost, lineitem_with_orders};
+
 use super::{Demo, heading};
 use crate::error::Result;
 use crate::output::print_line;
-use crate::workload::bucketed::JOIN;
-use crate::workload::cluster::{Cost, lineitem_with_orders};
 
 const WORKERS: usize = 3;
 
@@ -15,7 +16,7 @@ pub(super) async fn show(demo: &Demo) -> Result<()> {
     let mut baseline = None;
     for strategy in lineitem_with_orders(&demo.dir).await? {
         if ["shuffle", "bucket shuffle", "colocated"].contains(&strategy.name) {
-            let cost = strategy.measure(WORKERS, JOIN, 1).await?;
+            let cost = strategy.measure(crate::engines, WORKERS, JOIN, 1).await?;
             print_line(cost.line(strategy.name, *baseline.get_or_insert(cost.time))?)?;
         }
     }

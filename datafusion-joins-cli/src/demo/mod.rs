@@ -10,9 +10,10 @@ mod watchdog;
 
 use std::path::PathBuf;
 
+use datafusion_joins_workloads::{Engines, tpch};
+
 use crate::error::{Error, Result};
 use crate::output::{note, print_line};
-use crate::workload::{Engines, tpch};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct DemoArgs {
@@ -67,7 +68,7 @@ impl Demo {
         let dataset = tpch::dataset(scale);
         note(format_args!("{} goes in {}", dataset.label, dir.display()));
         dataset.write(&dir)?;
-        let engines = Engines::open(&dir).await?;
+        let engines = crate::engines_with_tables(&dir, &[]).await?;
         Ok(Self {
             scale,
             dir,

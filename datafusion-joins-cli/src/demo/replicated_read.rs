@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_joins::replicated_read::DimensionCache;
+use datafusion_joins_workloads::{Engines, Summary};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
@@ -12,7 +13,6 @@ use object_store::throttle::{ThrottleConfig, ThrottledStore};
 use super::{Demo, heading};
 use crate::error::{Error, Result};
 use crate::output::print_line;
-use crate::workload::{Engines, Summary};
 
 const LATENCY: Duration = Duration::from_millis(20);
 const TABLES: [&str; 3] = ["partsupp", "part", "supplier"];
@@ -32,7 +32,8 @@ pub(super) async fn show(demo: &Demo) -> Result<()> {
         print_line(summary.add(state, &engines.compare(QUERY, 1).await?))?;
     }
     print_line("\nThe cache now holds:")?;
-    let cache = DimensionCache::of(&engines.ours.ctx.copied_config());
+    let [_, ours] = engines.contexts();
+    let cache = DimensionCache::of(&ours.copied_config());
     for entry in cache.iter().flat_map(DimensionCache::entries) {
         let (layer, kib) = (entry.layer.to_string(), entry.bytes.div_ceil(1024));
         print_line(format_args!("{layer:<6} {kib:>8} KiB  {}", entry.location))?;
@@ -52,7 +53,10 @@ async fn on_slow_storage(demo: &Demo) -> datafusion::error::Result<Engines> {
         ..ThrottleConfig::default()
     };
     let store = Arc::new(ThrottledStore::new(InMemory::new(), delays));
-    let (engines, url) = (Engines::empty().await?, ObjectStoreUrl::parse("s3://demo")?);
+    let (engines, url) = (
+        crate::engines(&[]).await?,
+        ObjectStoreUrl::parse("s3://demo")?,
+    );
     for ctx in engines.contexts() {
         ctx.register_object_store(url.as_ref(), store.clone());
     }

@@ -1,9 +1,10 @@
 //! The demo's section on the segmented hash join: TPC-H, beside stock.
 
+use datafusion_joins_workloads::{Summary, tpch};
+
 use super::{Demo, heading};
 use crate::error::{Error, Result};
 use crate::output::print_line;
-use crate::workload::{Summary, tpch};
 
 pub(super) async fn show(demo: &Demo) -> Result<()> {
     heading("Segmented hash join: the TPC-H queries")?;

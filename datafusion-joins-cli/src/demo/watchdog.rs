@@ -24,7 +24,7 @@ const SAMPLES: [(&str, &str); 2] = [
 
 pub(super) async fn show(demo: &Demo) -> Result<()> {
     heading("Join watchdog: mistakes found before they run")?;
-    let stock = &demo.engines.stock.ctx;
+    let [stock, _] = demo.engines.contexts();
     let ours = scaled_session(demo).await?;
     let (mut all_pairs, mut sampled_pairs) = (1.0, 1.0);
     for (table, filter) in SAMPLES {
@@ -57,7 +57,8 @@ pub(super) async fn show(demo: &Demo) -> Result<()> {
 
 /// Below scale 1 the mistakes are cheap, so the limit on pairs shrinks with the tables.
 async fn scaled_session(demo: &Demo) -> Result<SessionContext> {
-    let ctx = SessionContext::from(demo.engines.ours.ctx.state());
+    let [_, ours] = demo.engines.contexts();
+    let ctx = SessionContext::from(ours.state());
     if demo.scale < 1.0 {
         let pairs = JoinWatchdogConfig::default().max_pairs as f64 * demo.scale.powi(2);
         let setting = format!("SET join_watchdog.max_pairs = {pairs:.0}");

@@ -7,7 +7,7 @@ use datafusion::physical_plan::displayable;
 use datafusion::prelude::SessionContext;
 use datafusion_joins::bucket_join::hash::Spark;
 use datafusion_joins::bucket_join::{BucketSpec, BucketedTable};
-use datafusion_joins_cli::workload::{Engines, Side, tpch};
+use datafusion_joins_workloads::{Side, tpch};
 
 use crate::dfjoin::Dfjoin;
 use crate::workers::{WorkerProcess, urls};
@@ -20,9 +20,12 @@ async fn check_queries(dir: &Path, setting: &str) -> String {
     let workers = WorkerProcess::several(&dfjoin, 5, &[]);
     let mut plans = String::new();
     for count in [1, 2, 3, 5] {
-        let engines = Engines::open_with(dir, &["--workers", &urls(&workers[..count])])
-            .await
-            .unwrap();
+        let engines = datafusion_joins_cli::engines_with_tables(
+            dir,
+            &["--workers", &urls(&workers[..count])],
+        )
+        .await
+        .unwrap();
         engines
             .prepare("SET datafusion.execution.target_partitions = 2")
             .await

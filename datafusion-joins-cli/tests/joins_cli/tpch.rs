@@ -1,6 +1,6 @@
 //! The 22 TPC-H queries against stock, and the demo that shows them.
 
-use datafusion_joins_cli::workload::{Engines, tpch};
+use datafusion_joins_workloads::tpch;
 
 use crate::dfjoin::Dfjoin;
 
@@ -9,7 +9,9 @@ async fn check_queries(settings: &[&str]) {
     let scale = 0.01;
     let dir = tempfile::tempdir().unwrap();
     tpch::dataset(scale).write(dir.path()).unwrap();
-    let engines = Engines::open(dir.path()).await.unwrap();
+    let engines = datafusion_joins_cli::engines_with_tables(dir.path(), &[])
+        .await
+        .unwrap();
     for setting in settings {
         engines
             .prepare(&format!("SET datafusion.{setting}"))

@@ -1,12 +1,10 @@
 //! Runs a query on stock DataFusion and on our joins, and compares rows and times.
 
 use std::fmt::{self, Display};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
-use datafusion::common::exec_datafusion_err;
+use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::expressions::Column;
@@ -15,14 +13,21 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect}
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use super::Answer;
-use crate::args::{Args, EngineArgs};
-use crate::session::Session;
-use crate::tables::register_tables;
 
-/// The sessions of `dfjoin --stock` and of `dfjoin`, over the same tables.
+/// A session that runs SQL.
+#[async_trait(?Send)]
+pub trait Engine {
+    /// The session's context.
+    fn context(&self) -> &SessionContext;
+
+    /// Plans one statement, and makes its changes to the catalog and the settings.
+    async fn sql(&self, sql: &str) -> Result<DataFrame>;
+}
+
+/// A session of stock DataFusion and one with our joins, over the same tables.
 pub struct Engines {
-    pub(crate) stock: Session,
-    pub(crate) ours: Session,
+    stock: Box<dyn Engine>,
+    ours: Box<dyn Engine>,
 }
 
 /// What one query did on both engines.
@@ -61,64 +66,31 @@ pub struct Run {
 }
 
 impl Engines {
-    /// Opens both sessions, with no tables.
-    pub async fn empty() -> Result<Self> {
-        let open = async |stock| {
-            let args = EngineArgs {
-                stock,
-                ..EngineArgs::default()
-            };
-            Session::new(&args).await
-        };
-        Ok(Self {
-            stock: open(true).await?,
-            ours: open(false).await?,
-        })
-    }
-
-    /// Opens both sessions with `--tables dir`.
-    pub async fn open(dir: &Path) -> Result<Self> {
-        Self::empty().await?.with_tables(dir).await
-    }
-
-    async fn with_tables(self, dir: &Path) -> Result<Self> {
-        for session in [&self.stock, &self.ours] {
-            let registered = register_tables(session, dir).await;
-            registered.map_err(|error| exec_datafusion_err!("{error}"))?;
+    /// Pairs two sessions.
+    pub fn new(stock: impl Engine + 'static, ours: impl Engine + 'static) -> Self {
+        Self {
+            stock: Box::new(stock),
+            ours: Box::new(ours),
         }
-        Ok(self)
     }
 
-    /// As [`Self::open`], with more of `dfjoin`'s flags for our session.
-    pub async fn open_with(dir: &Path, flags: &[&str]) -> Result<Self> {
-        Self::with_flags(flags).await?.with_tables(dir).await
-    }
-
-    pub(super) async fn with_flags(flags: &[&str]) -> Result<Self> {
-        let args = Args::try_parse_from(["dfjoin"].iter().chain(flags));
-        let args = args.map_err(|error| exec_datafusion_err!("{error}"))?;
-        let mut engines = Self::empty().await?;
-        engines.ours = Session::new(&args.engine).await?;
-        Ok(engines)
-    }
-
-    /// Both contexts, for registering tables.
+    /// Stock's context and ours, for registering tables.
     pub fn contexts(&self) -> [&SessionContext; 2] {
-        [&self.stock.ctx, &self.ours.ctx]
+        [self.stock.context(), self.ours.context()]
     }
 
     /// Runs `sql` once on one engine.
     pub async fn run(&self, side: Side, sql: &str) -> Result<Run> {
         match side {
-            Side::Stock => run(&self.stock, sql, false).await,
-            Side::Ours => run(&self.ours, sql, false).await,
+            Side::Stock => run(&*self.stock, sql, false).await,
+            Side::Ours => run(&*self.ours, sql, false).await,
         }
     }
 
     /// Runs a statement without a result, such as SET, in both sessions.
     pub async fn prepare(&self, sql: &str) -> Result<()> {
-        run(&self.stock, sql, false).await?;
-        run(&self.ours, sql, false).await?;
+        run(&*self.stock, sql, false).await?;
+        run(&*self.ours, sql, false).await?;
         Ok(())
     }
 
@@ -135,15 +107,15 @@ impl Engines {
     }
 
     async fn compare_once(&self, sql: &str) -> Result<Comparison> {
-        let stock = run(&self.stock, sql, false).await?;
-        let ours = run(&self.ours, sql, false).await?;
+        let stock = run(&*self.stock, sql, false).await?;
+        let ours = run(&*self.ours, sql, false).await?;
         let mut fault = ours
             .answer
             .difference_in_order(&stock.answer, &stock.sort_columns);
         if fault.is_none() && ours.answer.difference_in_rows(&stock.answer).is_some() {
             // A LIMIT may keep any of the rows that tie at its edge.
-            let expected = run(&self.stock, sql, true).await?.answer;
-            let actual = run(&self.ours, sql, true).await?.answer;
+            let expected = run(&*self.stock, sql, true).await?.answer;
+            let actual = run(&*self.ours, sql, true).await?.answer;
             fault = actual
                 .difference_in_rows(&expected)
                 .or_else(|| ours.answer.row_missing_from(&expected));
@@ -164,11 +136,11 @@ impl Engines {
     }
 }
 
-async fn run(session: &Session, sql: &str, without_limit: bool) -> Result<Run> {
+async fn run(engine: &dyn Engine, sql: &str, without_limit: bool) -> Result<Run> {
     let started = Instant::now();
-    let mut rows = session.plan(sql).await?.rows;
+    let mut rows = engine.sql(sql).await?;
     if without_limit && let LogicalPlan::Limit(limit) = rows.logical_plan() {
-        rows = DataFrame::new(session.ctx.state(), (*limit.input).clone());
+        rows = DataFrame::new(engine.context().state(), (*limit.input).clone());
     }
     let task = Arc::new(rows.task_ctx());
     let plan = rows.create_physical_plan().await?;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_joins::bucket_join::hash::Spark;
-use datafusion_joins::bucket_join::{BucketSpec, BucketedTable};
+use datafusion_bucket_join::hash::Spark;
+use datafusion_bucket_join::{BucketSpec, BucketedTable};
 
 /// Joins the tables that are registered as `l` and `o`.
 pub const JOIN: &str = "SELECT count(*), sum(l_extendedprice), sum(o_totalprice) FROM l JOIN o ON l_orderkey = o_orderkey";

@@ -75,12 +75,18 @@ pub async fn lineitem_with_orders(dir: &Path) -> Result<Vec<Strategy>> {
 
 impl Strategy {
     /// Starts `workers` processes, runs `sql` there once to warm up and `runs` times by the clock,
-    /// and checks the rows against stock DataFusion's on one machine.
-    pub async fn measure(&self, workers: usize, sql: &str, runs: usize) -> Result<Cost> {
+    /// and checks the rows against stock DataFusion's on one machine. `open` takes `dfjoin`'s flags.
+    pub async fn measure(
+        &self,
+        open: impl AsyncFnOnce(&[&str]) -> Result<Engines>,
+        workers: usize,
+        sql: &str,
+        runs: usize,
+    ) -> Result<Cost> {
         let workers = workers.to_string();
         let mut flags = vec!["--local-workers", &workers];
         flags.extend(self.is_stock.then_some("--stock"));
-        let engines = Engines::with_flags(&flags).await?;
+        let engines = open(&flags).await?;
         // Every worker takes part, whatever the size of the data.
         let spread = "SET distributed.file_scan_config_bytes_per_partition = 1";
         engines.run(Side::Ours, spread).await?;
