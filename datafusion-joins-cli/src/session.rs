@@ -84,7 +84,7 @@ impl Session {
         self.stores.open_for_plan(&mut plan).await?;
 
         if let Some(Request { analyze, .. }) = report {
-            let rows = join_report::report(&self.ctx, plan, analyze).await?;
+            let rows = join_report::table(&DataFrame::new(state, plan), analyze).await?;
             return Ok(Planned {
                 rows,
                 show_in_full: true,

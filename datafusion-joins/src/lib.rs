@@ -15,6 +15,9 @@
 //! ```
 //!
 //! Each feature is a crate that also installs alone, and is re-exported here as a module.
+//! [`report`] says how each join of a query runs, and why.
+
+pub mod report;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;

@@ -1,3 +1,4 @@
 //! Tests of all the features, installed together.
 
 mod install;
+mod report;

@@ -1,42 +1,46 @@
 //! What feeds one side of a join.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{human_readable_count, human_readable_size};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_joins::bucket_join::BucketScanExec;
-use datafusion_joins::replicated_read::ReplicatedReadExec;
+use datafusion_bucket_join::BucketScanExec;
 use datafusion_joins_common::estimate::estimated_size;
+use datafusion_replicated_read::ReplicatedReadExec;
 
 use super::Plan;
 
-const MAX_SOURCES: usize = 4;
 const MAX_COLUMNS: usize = 2;
 
-/// The files or tables that `input` reads, then its estimated size.
-pub fn describe(input: &Plan, options: &ConfigOptions) -> String {
-    let mut lines = Vec::new();
-    let _ = input.apply(|node| {
-        if node.children().is_empty() && !lines.contains(&source(node.as_ref())) {
-            lines.push(source(node.as_ref()));
+/// One side of a join.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Input {
+    /// The files or folders that it reads. Any other source goes by its first columns: `(a, b, ...)`.
+    pub sources: Vec<String>,
+    /// The planner's estimate of its rows.
+    pub estimated_rows: Option<usize>,
+    /// The planner's estimate of its size in memory.
+    pub estimated_bytes: Option<usize>,
+}
+
+impl Input {
+    pub(super) fn of(input: &Plan, options: &ConfigOptions) -> Self {
+        let mut sources = Vec::new();
+        let _ = input.apply(|node| {
+            if node.children().is_empty() && !sources.contains(&source(node.as_ref())) {
+                sources.push(source(node.as_ref()));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let (estimated_rows, estimated_bytes) = estimated_size(input, options).unzip();
+        Self {
+            sources,
+            estimated_rows,
+            estimated_bytes,
         }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    if lines.len() > MAX_SOURCES {
-        let more = lines.drain(MAX_SOURCES - 1..).count();
-        lines.push(format!("and {more} more"));
     }
-    lines.push(match estimated_size(input, options) {
-        Some((rows, bytes)) => format!(
-            "~{} rows, {}",
-            human_readable_count(rows),
-            human_readable_size(bytes)
-        ),
-        None => "size unknown".to_owned(),
-    });
-    lines.join("\n")
 }
 
 /// A physical plan has no table names, so a source goes by its file or folder, or else its columns.

@@ -1,0 +1,152 @@
+//! The join report: for each join of a query, what was chosen, why, and what happened.
+//!
+//! ```
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_joins::report::analyze_joins;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion::error::Result<()> {
+//! let ctx = SessionContext::new();
+//! datafusion_joins::install(&ctx);
+//! let query = ctx.sql("SELECT * FROM range(10) a JOIN range(5, 20) b USING (value)").await?;
+//!
+//! let report = analyze_joins(&query).await?;
+//! assert_eq!(report.joins[0].measured.output_rows, Some(5));
+//! for note in &report.joins[0].notes {
+//!     println!("{note}");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod advice;
+mod input;
+mod measured;
+mod row;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, plan_err};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::DataFrame;
+use datafusion_join_watchdog::{Finding, JoinWatchdogConfig, Reason, review};
+use datafusion_replicated_read::replication_verdicts;
+use datafusion_segmented_join::SegmentedHashJoinExec;
+use futures::TryStreamExt;
+
+pub use advice::Note;
+pub use input::Input;
+pub use measured::Measured;
+pub use row::{JoinRow, Strategy};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The joins of one query.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JoinReport {
+    /// Each join comes after those that feed it.
+    pub joins: Vec<JoinRow>,
+    /// The watchdog's findings that could not be traced to a single join.
+    pub notes: Vec<Note>,
+}
+
+/// Plans `query` and reports on its joins, even if the watchdog would refuse to run it.
+///
+/// Of an `INSERT`, `COPY` or `CREATE ... AS`, only the query counts. `SessionContext::sql` runs a
+/// `CREATE` at once, so wrap its logical plan with [`DataFrame::new`] instead.
+pub async fn explain_joins(query: &DataFrame) -> Result<JoinReport> {
+    report(query, false).await
+}
+
+/// As [`explain_joins`], but also runs the query and fills in [`JoinRow::measured`].
+///
+/// The rows are discarded, and nothing is written. A query that the watchdog refuses fails.
+pub async fn analyze_joins(query: &DataFrame) -> Result<JoinReport> {
+    report(query, true).await
+}
+
+/// The joins of a physical `plan` that was made with `options`, with its metrics if it has run.
+///
+/// The notes lack the watchdog's findings, which need the logical plan.
+pub fn describe_joins(
+    plan: &Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
+) -> Result<Vec<JoinRow>> {
+    let verdicts = replication_verdicts(plan, options)?;
+    let mut joins = Vec::new();
+    plan.apply(|node| {
+        if node.name().ends_with("JoinExec") && node.children().len() == 2 {
+            let verdict = verdicts.iter().find(|it| Arc::ptr_eq(&it.join, node));
+            let declined = verdict.and_then(|verdict| verdict.declined.clone());
+            joins.push(JoinRow::of(node, advice::notes_on(node, declined), options));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    joins.reverse();
+    Ok(joins)
+}
+
+async fn report(statement: &DataFrame, runs: bool) -> Result<JoinReport> {
+    let (mut state, statement) = statement.clone().into_parts();
+    let query = query_of(statement)?;
+    let findings = review(&DataFrame::new(state.clone(), query.clone())).await?;
+    let extensions = &mut state.config_mut().options_mut().extensions;
+    if let Some(watchdog) = extensions.get_mut::<JoinWatchdogConfig>() {
+        // A query that would be refused may be explained, but not run.
+        watchdog.enabled &= runs;
+    }
+    let plan = state.create_physical_plan(&query).await?;
+
+    // Described first, so that the estimates are those that the planner saw.
+    let mut joins = describe_joins(&plan, state.config_options())?;
+    if runs {
+        let rows = execute_stream(plan, state.task_ctx())?;
+        rows.try_for_each(|_| async { Ok(()) }).await?;
+        for join in &mut joins {
+            join.measured = Measured::of(&join.node);
+        }
+    }
+    let mut notes = Vec::new();
+    for finding in findings {
+        match join_of(&finding, &mut joins) {
+            Some(join) => join.notes.insert(0, Note::Dangerous(Box::new(finding))),
+            None => notes.push(Note::Dangerous(Box::new(finding))),
+        }
+    }
+    Ok(JoinReport { joins, notes })
+}
+
+fn query_of(statement: LogicalPlan) -> Result<LogicalPlan> {
+    let query = match statement {
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => table.input,
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.input,
+        LogicalPlan::Dml(write) => write.input,
+        LogicalPlan::Copy(copy) => copy.input,
+        LogicalPlan::Ddl(_)
+        | LogicalPlan::Statement(_)
+        | LogicalPlan::Explain(_)
+        | LogicalPlan::Analyze(_)
+        | LogicalPlan::DescribeTable(_) => return plan_err!("EXPLAIN JOINS takes a query"),
+        query => return Ok(query),
+    };
+    Ok(Arc::unwrap_or_clone(query))
+}
+
+/// The join that `finding` is about, if only one can be meant.
+fn join_of<'a>(finding: &Finding, joins: &'a mut [JoinRow]) -> Option<&'a mut JoinRow> {
+    let is_alone = joins.len() == 1;
+    let has_keys = finding.reason == Reason::OversizedBroadcastFallback;
+    let mut candidates =
+        (joins.iter_mut()).filter(|join| is_alone || hash_join(&join.node).is_some() == has_keys);
+    candidates.next().filter(|_| candidates.next().is_none())
+}
+
+fn hash_join(node: &Plan) -> Option<&HashJoinExec> {
+    let ours = node.downcast_ref().map(SegmentedHashJoinExec::definition);
+    ours.or(node.downcast_ref())
+}
