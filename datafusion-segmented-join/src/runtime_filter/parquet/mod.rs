@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::datasource::physical_plan::{
-    FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
-};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder, FileSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::Column;
@@ -18,6 +16,7 @@ use datafusion::physical_expr::{
     DynamicFilterTracking, PhysicalExprRef, conjunction, split_conjunction,
 };
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_datasource_parquet::source::ParquetSource;
 
 use in_key_set::InKeySet;
 use pruning_only::PruningOnly;
