@@ -6,6 +6,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+
+/// The name of the function that gives the floats in a key one NaN and one zero.
+pub const FLOAT_KEY: &str = "__float_key";
+
+/// The argument of `key` if that is a call of [`FLOAT_KEY`], or else `key`. The two are equal as keys.
+pub fn without_float_key(key: &PhysicalExprRef) -> &PhysicalExprRef {
+    match key.downcast_ref::<ScalarFunctionExpr>() {
+        Some(call) if call.name() == FLOAT_KEY => &call.args()[0],
+        _ => key,
+    }
+}
 
 /// Whether each value that the cast returns equals its input, so that the cast back restores it
 /// and distinct values stay distinct. The cast may still fail.

@@ -1,5 +1,7 @@
 //! The order of our rules, among themselves and among DataFusion's.
 
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
@@ -11,17 +13,27 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Step {
+    /// Casts a decimal to the float that it is compared with, before DataFusion casts the float.
+    DecimalFloatKeys,
     /// The watchdog judges the shape of each join.
     WatchdogShapes,
     /// Replicated reads notice `now()` before it is folded into a literal.
     ClockWatch,
+    /// Removes the group keys that DataFusion added to those of the query.
+    ImplicitGroupKeys,
+    /// Turns the null-safe equalities in a hash join's filter into keys.
+    MixedNullKeys,
     /// The watchdog judges sizes. A join that statistics answer for is gone by then.
     WatchdogSizes,
     /// Orders joins and chooses build sides. DataFusion's `JoinSelection` would undo that, and its
     /// later rules tie joins to exchanges, sorts and dynamic filters.
     JoinOrder,
+    /// Hides the orders and constants that joins claim falsely, once the joins have their places.
+    FalseOrderings,
     /// On a cluster, chooses each join's mode by the bytes that it would move.
     BroadcastOrShuffle,
+    /// Sorts again above a union whose order DataFusion has lost.
+    SortedUnions,
     /// Removes the exchanges that a bucket layout makes needless.
     BucketJoin,
     /// Reads small remote build sides through the cache.
@@ -52,11 +64,16 @@ pub(super) enum Place {
 
 impl Step {
     pub(super) const ALL: &[Self] = &[
+        Self::DecimalFloatKeys,
         Self::WatchdogShapes,
         Self::ClockWatch,
+        Self::ImplicitGroupKeys,
+        Self::MixedNullKeys,
         Self::WatchdogSizes,
         Self::JoinOrder,
+        Self::FalseOrderings,
         Self::BroadcastOrShuffle,
+        Self::SortedUnions,
         Self::BucketJoin,
         Self::ReplicatedRead,
         Self::ClusterJoins,
@@ -68,6 +85,11 @@ impl Step {
         match self {
             Self::WatchdogShapes | Self::WatchdogSizes => "join_watchdog",
             Self::ClockWatch | Self::ReplicatedRead => "replicated_read",
+            Self::DecimalFloatKeys => "decimal_float_keys",
+            Self::ImplicitGroupKeys => "implicit_group_keys",
+            Self::MixedNullKeys => "mixed_null_keys",
+            Self::FalseOrderings => "false_orderings",
+            Self::SortedUnions => "sorted_unions",
             Self::JoinOrder => "join_order",
             Self::BroadcastOrShuffle => "broadcast_or_shuffle",
             Self::BucketJoin => "bucket_join",
@@ -79,20 +101,28 @@ impl Step {
     pub(super) fn position(self) -> (List, Place) {
         let physical = |place| (List::Physical, place);
         match self {
+            Self::DecimalFloatKeys => (
+                List::Analyzer,
+                Place::Before(vec![TypeCoercion::new().name().to_owned()]),
+            ),
             Self::WatchdogShapes => (List::Analyzer, Place::Last),
-            Self::ClockWatch => (List::Logical, Place::First),
-            Self::WatchdogSizes => physical(Place::After(name_of(AggregateStatistics::new()))),
+            Self::ClockWatch | Self::ImplicitGroupKeys => (List::Logical, Place::First),
+            Self::MixedNullKeys | Self::WatchdogSizes => {
+                physical(Place::After(name_of(AggregateStatistics::new())))
+            }
             Self::JoinOrder => physical(Place::Before(vec![
                 name_of(LimitedDistinctAggregation::new()),
                 name_of(FilterPushdown::new()),
                 name_of(EnsureRequirements::new()),
             ])),
-            Self::BroadcastOrShuffle => {
+            Self::FalseOrderings | Self::BroadcastOrShuffle => {
                 physical(Place::Before(vec![name_of(EnsureRequirements::new())]))
             }
-            Self::BucketJoin | Self::ReplicatedRead | Self::ClusterJoins | Self::SegmentedJoin => {
-                physical(Place::Before(vec![name_of(SanityCheckPlan::new())]))
-            }
+            Self::SortedUnions
+            | Self::BucketJoin
+            | Self::ReplicatedRead
+            | Self::ClusterJoins
+            | Self::SegmentedJoin => physical(Place::Before(vec![name_of(SanityCheckPlan::new())])),
         }
     }
 }

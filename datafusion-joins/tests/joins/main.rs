@@ -1,4 +1,5 @@
 //! Tests of all the features, installed together.
 
+mod guards;
 mod install;
 mod report;

@@ -3,10 +3,12 @@
 use datafusion::arrow::datatypes::Schema;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion_joins_common::cast::is_lossless;
+use datafusion_joins_common::cast::{is_lossless, without_float_key};
 
 /// The column of `input` whose very value `expression` has, in the same type or a wider one.
 pub fn source_column(mut expression: &PhysicalExprRef, input: &Schema) -> Option<usize> {
+    // Equal floats share a bucket in every hash that a join may use.
+    expression = without_float_key(expression);
     while let Some(cast) = expression.downcast_ref::<CastExpr>() {
         expression = cast.expr();
         let from = expression.data_type(input).ok()?;

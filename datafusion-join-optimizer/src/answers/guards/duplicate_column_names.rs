@@ -1,147 +1,61 @@
-//! Keeps DataFusion from pushing a filter down to the wrong one of two columns of one name.
+//! Keeps a filter from being pushed down to the wrong one of two columns of one name.
 //!
-//! Its `FilterPushdown` finds a filter's columns in each input by name. Above a self join, or a join
-//! of two tables that both have an `id`, a dynamic filter can then prune the wrong table and lose
-//! rows. While that rule runs, a guard stands on each node that has such columns, and turns away
-//! the filters that read them.
+//! DataFusion's `FilterRemapper` finds a filter's columns in each input by name. Above a self join,
+//! or a join of two tables that both have an `id`, a dynamic filter can then prune the wrong table
+//! and lose rows. A semi join also offers the filters on its keys to its other input, where that name
+//! may belong to a column that is no key.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter_pushdown::{
-    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
-};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_joins_common::Plan;
-use datafusion_joins_common::rules::{Physical, wrap_rule};
+use datafusion_joins_common::rules::Physical;
 
-/// Wraps both of DataFusion's `FilterPushdown` rules.
+use super::barrier::optimize_with_barriers;
+use super::wrappers::guard_physical;
+
 pub fn install_on(builder: &mut SessionStateBuilder) {
-    for stock in [
-        FilterPushdown::new(),
-        FilterPushdown::new_post_optimization(),
-    ] {
-        wrap_rule::<Physical, _>(builder, Arc::new(stock), |rule| {
-            Arc::new(GuardedPushdown(rule))
-        });
-    }
+    guard_physical(builder, FilterPushdown::new(), push_down);
+    guard_physical(builder, FilterPushdown::new_post_optimization(), push_down);
 }
 
-#[derive(Debug)]
-struct GuardedPushdown(Physical);
-
-impl PhysicalOptimizerRule for GuardedPushdown {
-    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let mut options = options.clone();
-        if plan.exists(|node| Ok(has_partial_bounds(node)))? {
-            options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-        }
-        let guarded = plan.transform_up(|node| {
-            let schema = node.schema();
-            Ok(
-                match uniquely_named(&schema).len() < schema.fields().len() {
-                    true => Transformed::yes(Arc::new(Guard(node))),
-                    false => Transformed::no(node),
-                },
-            )
-        })?;
-        let pushed = self.0.optimize(guarded.data, &options)?;
-        let unguarded = pushed.transform_up(|node| {
-            Ok(match node.downcast_ref::<Guard>() {
-                Some(guard) => Transformed::yes(guard.0.clone()),
-                None => Transformed::no(node),
-            })
-        });
-        Ok(unguarded?.data)
-    }
-
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn schema_check(&self) -> bool {
-        self.0.schema_check()
-    }
+fn push_down(rule: &Physical, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    optimize_with_barriers(rule, plan, options, unambiguous_columns)
 }
 
-/// DataFusion bounds a scan by an ungrouped aggregate's `min` and `max` so far, but leaves out those
-/// of expressions and those that are still NULL. That loses rows unless all read the same values.
-fn has_partial_bounds(node: &Plan) -> bool {
-    node.downcast_ref::<AggregateExec>()
-        .is_some_and(|aggregate| {
-            let functions = aggregate.aggr_expr();
-            let is_filtered = aggregate.filter_expr().iter().any(Option::is_some);
-            aggregate.group_expr().is_empty()
-                && (functions.windows(2))
-                    .any(|pair| is_filtered || pair[0].expressions() != pair[1].expressions())
-        })
-}
-
-fn uniquely_named(schema: &Schema) -> HashSet<usize> {
+/// The columns of `node` that their names identify, unless that is all of them.
+fn unambiguous_columns(node: &Plan) -> Option<HashSet<usize>> {
+    let schema = node.schema();
     let mut columns = HashMap::with_capacity(schema.fields().len());
     for (index, field) in schema.fields().iter().enumerate() {
-        let column = columns.entry(field.name());
+        let column = columns.entry(field.name().as_str());
         column.and_modify(|it| *it = None).or_insert(Some(index));
     }
-    columns.into_values().flatten().collect()
+    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        columns.retain(|name, _| !is_misleading_key(join, name));
+    }
+    let open: HashSet<_> = columns.into_values().flatten().collect();
+    (open.len() < schema.fields().len()).then_some(open)
 }
 
-#[derive(Debug)]
-struct Guard(Plan);
-
-impl DisplayAs for Guard {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for Guard {
-    fn name(&self) -> &'static str {
-        "DuplicateColumnNameGuard"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.0]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self(children.swap_remove(0))))
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        internal_err!("{} was left in a plan", self.name())
-    }
-
-    fn gather_filters_for_pushdown(
-        &self,
-        _: FilterPushdownPhase,
-        filters: Vec<PhysicalExprRef>,
-        _: &ConfigOptions,
-    ) -> Result<FilterDescription> {
-        let allowed = uniquely_named(&self.schema());
-        let passed =
-            ChildFilterDescription::from_child_with_allowed_indices(&filters, allowed, &self.0)?;
-        Ok(FilterDescription::new().with_child(passed))
-    }
+/// Whether `name` is a key of a semi join, and in the other input a column that it is not joined to.
+fn is_misleading_key(join: &HashJoinExec, name: &str) -> bool {
+    let (kept, other) = match join.join_type {
+        JoinType::LeftSemi => (0, &join.right),
+        JoinType::RightSemi => (1, &join.left),
+        _ => return false,
+    };
+    let is_named = |key: &PhysicalExprRef| {
+        (key.downcast_ref::<Column>()).is_some_and(|column| column.name() == name)
+    };
+    let pairs = || (join.on.iter()).map(|(left, right)| [is_named(left), is_named(right)]);
+    other.schema().index_of(name).is_ok()
+        && pairs().any(|pair| pair[kept])
+        && pairs().all(|pair| pair != [true; 2])
 }
