@@ -80,6 +80,7 @@ pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     datafusion_segmented_join::planning::register_nodes(&mut builder);
     NodeRegistry::register::<BucketScanExec>(&mut builder);
     NodeRegistry::register::<BucketExchangeExec>(&mut builder);
+    NodeRegistry::register::<BucketAggregateExec>(&mut builder);
     let rule = Step::BucketJoin.physical_rule(planning::use_bucket_joins);
     Step::BucketJoin.install(&mut builder, rule);
     table::install_factory(builder)

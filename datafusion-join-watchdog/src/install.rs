@@ -1,13 +1,12 @@
 //! Puts the settings, the two checks and the planner wrapper into a session.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::optimizer::{AnalyzerRule, Optimizer};
 use datafusion::prelude::SessionContext;
+use datafusion_joins_common::rules::{Analyzer, Physical, Rule, Step};
 
 use crate::analyzer::ShapeCheck;
 use crate::config::JoinWatchdogConfig;
@@ -15,32 +14,33 @@ use crate::physical::SizeCheck;
 use crate::planner::WatchedPlanner;
 use crate::watchdog::Watchdog;
 
-/// The name of both checks, each in its own list of rules.
-pub(crate) const RULE_NAME: &str = "join_watchdog";
-
-/// Installs a default [`Watchdog`] in `ctx`, unless it has one.
+/// Installs a default [`Watchdog`] in `ctx`, unless it has one. From then on, the watchdog follows
+/// the optimizer rules that `ctx` gains and loses.
 ///
-/// All that is registered is kept, except prepared statements.
+/// All that is registered is kept. So are prepared statements, if `ctx` had a watchdog.
 pub fn install(ctx: &SessionContext) {
-    rebuild(ctx, install_on);
+    install_following(ctx, install_on);
 }
 
 /// Adds a default [`Watchdog`] to `builder`, unless it has one.
 ///
 /// Call it after `with_config`, `with_query_planner` and the `with_*_rules` methods, which replace
-/// what the builder holds.
+/// what the builder holds. If the context's optimizer rules change later, call [`install`] on it.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let physical = builder.physical_optimizers().get_or_insert_default();
-    if physical.rules.iter().any(|rule| rule.name() == RULE_NAME) {
-        return builder;
+    let rules = Physical::list(&mut builder);
+    if !rules.iter().any(|rule| Step::WatchdogSizes.is(rule)) {
+        return Watchdog::new().install_on(builder);
     }
-    Watchdog::new().install_on(builder)
+    if let Some(check) = installed_check(&mut builder) {
+        check.rules.record(optimizer_of(&mut builder));
+    }
+    builder
 }
 
 impl Watchdog {
     /// Installs this watchdog in `ctx`, in place of any other.
     pub fn install(&self, ctx: &SessionContext) {
-        rebuild(ctx, |builder| self.install_on(builder));
+        install_following(ctx, |builder| self.install_on(builder));
     }
 
     /// Adds this watchdog to `builder`, in place of any other. See [`install_on`] for when.
@@ -50,25 +50,15 @@ impl Watchdog {
         let config = self.config.as_ref().or(registered).cloned();
         options.extensions.insert(config.unwrap_or_default());
 
-        let mut optimizer = builder.optimizer().clone().unwrap_or_default();
-        let appended = builder.optimizer_rules().iter().flatten().cloned();
-        optimizer.rules.extend(appended);
-        if let Some(analyzer) = builder.analyzer() {
-            analyzer.rules.retain(|rule| rule.name() != RULE_NAME);
+        match installed_check(&mut builder).filter(|check| check.watchdog.is_clone_of(self)) {
+            Some(check) => check.rules.record(optimizer_of(&mut builder)),
+            None => {
+                replace_shape_check(&mut builder, self);
+                Physical::list(&mut builder).retain(|rule| !Step::WatchdogSizes.is(rule));
+            }
         }
-        let appended = builder.analyzer_rules().get_or_insert_default();
-        appended.retain(|rule| rule.name() != RULE_NAME);
-        let shape_check = ShapeCheck::before_size_check(self.clone(), optimizer);
-        appended.push(Arc::new(shape_check));
-
-        let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-        rules.retain(|rule| rule.name() != RULE_NAME);
-        // Rules that rewrite joins go just before or after `join_selection`, and so follow this
-        // one in any order of installation. A join that statistics answer for never runs.
-        let shortcut = AggregateStatistics::new();
-        let shortcut = rules.iter().position(|it| it.name() == shortcut.name());
-        let size_check = Arc::new(SizeCheck(self.clone()));
-        rules.insert(shortcut.map_or(0, |index| index + 1), size_check);
+        let size_check: Physical = Arc::new(SizeCheck(self.clone()));
+        Step::WatchdogSizes.install(&mut builder, size_check);
 
         let planner = builder.query_planner();
         let is_watched = planner
@@ -80,37 +70,55 @@ impl Watchdog {
         }
         builder
     }
+
+    /// The analyzer rule alone, for an application that plans or runs queries elsewhere.
+    ///
+    /// It knows the sizes of in-memory tables and of providers that report statistics, but not of
+    /// files, and assumes DataFusion's default optimizer rules. It follows the session's
+    /// [`JoinWatchdogConfig`] if one is registered, and otherwise this watchdog's. If only this
+    /// watchdog's is locked, it follows that.
+    pub fn analyzer_rule(&self) -> Arc<dyn AnalyzerRule + Send + Sync> {
+        Arc::new(ShapeCheck::alone(self.clone()))
+    }
 }
 
-fn rebuild(ctx: &SessionContext, change: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder) {
-    let state = ctx.state_ref();
-    let mut state = state.write();
-    let builder = SessionStateBuilder::new_from_existing(state.clone())
-        .with_session_id(state.session_id().to_owned())
-        .with_scalar_functions(winners_last(state.scalar_functions(), |it| {
-            (it.name(), it.aliases())
-        }))
-        .with_aggregate_functions(winners_last(state.aggregate_functions(), |it| {
-            (it.name(), it.aliases())
-        }))
-        .with_window_functions(winners_last(state.window_functions(), |it| {
-            (it.name(), it.aliases())
-        }));
-    *state = change(builder).build();
+fn install_following(
+    ctx: &SessionContext,
+    install_on: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder,
+) {
+    let session = ctx.state_weak_ref();
+    datafusion_joins_common::install(ctx, |builder| {
+        let mut builder = install_on(builder);
+        // A state that was copied from another context shares that context's check.
+        if let Some(check) = installed_check(&mut builder)
+            && !check.rules.follow(&session)
+        {
+            let own = replace_shape_check(&mut builder, &check.watchdog);
+            own.rules.follow(&session);
+        }
+        builder
+    });
 }
 
-/// Building registers each function again, with its aliases. In no fixed order, a built-in could
-/// take back a name that the application had given to a function of its own.
-fn winners_last<F>(
-    registered: &HashMap<String, Arc<F>>,
-    names: fn(&F) -> (&str, &[String]),
-) -> Vec<Arc<F>> {
-    let holds_all_its_names = |function: &Arc<F>| {
-        let (own, aliases) = names(function);
-        let mut all = aliases.iter().map(String::as_str).chain([own]);
-        all.all(|name| (registered.get(name)).is_some_and(|it| Arc::ptr_eq(it, function)))
-    };
-    let mut functions: Vec<_> = registered.values().cloned().collect();
-    functions.sort_by_cached_key(holds_all_its_names);
-    functions
+/// An analyzer rule cannot be downcast, so the check is also kept in the session's configuration.
+fn installed_check(builder: &mut SessionStateBuilder) -> Option<Arc<ShapeCheck>> {
+    let check = builder.config().as_ref()?.get_extension::<ShapeCheck>()?;
+    let mut addresses = Analyzer::list(builder).iter().map(Rule::address);
+    (addresses.any(|it| it == Arc::as_ptr(&check).addr())).then_some(check)
+}
+
+fn replace_shape_check(builder: &mut SessionStateBuilder, watchdog: &Watchdog) -> Arc<ShapeCheck> {
+    let check = Arc::new(ShapeCheck::before_size_check(watchdog.clone()));
+    check.rules.record(optimizer_of(builder));
+    (builder.config().get_or_insert_default()).set_extension(check.clone());
+    Analyzer::list(builder).retain(|rule| !Step::WatchdogShapes.is(rule));
+    Step::WatchdogShapes.install(builder, check.clone() as Analyzer);
+    check
+}
+
+fn optimizer_of(builder: &mut SessionStateBuilder) -> Optimizer {
+    let mut optimizer = builder.optimizer().clone().unwrap_or_default();
+    let appended = builder.optimizer_rules().iter().flatten().cloned();
+    optimizer.rules.extend(appended);
+    optimizer
 }

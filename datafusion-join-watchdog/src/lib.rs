@@ -17,7 +17,7 @@
 //! # }
 //! ```
 //!
-//! Two checks share one size estimator and one policy. The analyzer rule knows the sizes that
+//! Two checks share the estimator of `datafusion-joins-common` and one policy. The analyzer rule knows the sizes that
 //! table providers report, and can refuse a query before any table is asked for a scan. The
 //! physical check also knows the sizes of files, and the operator and build side that DataFusion
 //! chooses for each join. Neither changes the plan.
@@ -25,12 +25,11 @@
 //! [`Watchdog`] adds listeners and counters, and [`JoinWatchdogConfig`] holds the settings.
 
 mod analyzer;
-mod condition;
 mod config;
-mod estimate;
+mod describe;
 mod finding;
-mod hint;
 mod install;
+mod join;
 mod physical;
 mod planner;
 mod policy;

@@ -5,9 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::optimizer::AnalyzerRule;
 
-use crate::analyzer::ShapeCheck;
 use crate::config::{Action, JoinWatchdogConfig};
 use crate::finding::{Finding, Reason, Rejection, shorten};
 use crate::scope;
@@ -86,13 +84,12 @@ impl Watchdog {
         *self.counters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The analyzer rule alone, for an application that plans or runs queries elsewhere.
-    ///
-    /// It knows the sizes of in-memory tables and of providers that report statistics, but not of
-    /// files. It follows the session's [`JoinWatchdogConfig`] if one is registered, and otherwise
-    /// this watchdog's. If only this watchdog's is locked, it follows that.
-    pub fn analyzer_rule(&self) -> Arc<dyn AnalyzerRule + Send + Sync> {
-        Arc::new(ShapeCheck::alone(self.clone()))
+    /// Whether the two do the same with every finding.
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        let address = |listener: &Listener| Arc::as_ptr(listener).addr();
+        Arc::ptr_eq(&self.counters, &other.counters)
+            && self.config == other.config
+            && (self.listeners.iter().map(address)).eq(other.listeners.iter().map(address))
     }
 
     /// The settings in force, unless they turn the watchdog off.

@@ -33,6 +33,8 @@ pub use datafusion_segmented_join as segmented_join;
 /// Installing again changes nothing, and keeps those too.
 pub fn install(ctx: &SessionContext) {
     datafusion_joins_common::install(ctx, install_on);
+    // Given the context, the watchdog follows the optimizer rules that it gains and loses later.
+    join_watchdog::install(ctx);
 }
 
 /// Installs every feature on a session that is being built.
@@ -49,7 +51,8 @@ pub fn install(ctx: &SessionContext) {
 /// ```
 pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     let builder = replicated_read::install_on(builder);
-    let builder = join_watchdog::install_on(builder);
     let builder = bucket_join::install_on(builder);
-    segmented_join::install_on(builder)
+    let builder = segmented_join::install_on(builder);
+    // Last, since it optimizes a copy of each plan with the rules that the others have added.
+    join_watchdog::install_on(builder)
 }

@@ -6,6 +6,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionContext;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::rules::{Logical, Physical, Rule, Step};
 use datafusion_segmented_join::planning::register_nodes;
 use datafusion_segmented_join::table_cache::set_table_cache;
@@ -14,7 +15,7 @@ use crate::cache::shedding;
 use crate::exec::ReplicatedTables;
 use crate::planning::{ClockWatch, VersionCheckingPlanner, optimize};
 use crate::storage::VersionedRegistry;
-use crate::{DimensionCache, ReplicatedReadConfig, functions};
+use crate::{DimensionCache, ReplicatedReadConfig, ReplicatedReadExec, functions};
 
 /// Replicates the small tables of `ctx`'s joins from now on, through [`DimensionCache::global`]
 /// unless it has a cache.
@@ -68,6 +69,7 @@ impl DimensionCache {
         (builder.config().get_or_insert_default()).set_extension(Arc::new(wrapped));
         functions::register(builder.table_functions().get_or_insert_default());
         register_nodes(&mut builder);
+        NodeRegistry::register::<ReplicatedReadExec>(&mut builder);
 
         let step = Step::ReplicatedRead;
         if !Physical::list(&mut builder).iter().any(|it| step.is(it)) {

@@ -9,9 +9,10 @@
 use datafusion::common::Result;
 use datafusion::physical_plan::joins::HashJoinExec;
 
-use super::{Plan, Planner, cost};
+use super::cost::{self, Size};
+use super::{JoinOptimizer, Plan};
 
-impl Planner<'_> {
+impl JoinOptimizer<'_> {
     /// `plan` with its inputs swapped, if it is a hash join and that clearly pays.
     pub(super) fn choose_build_side(&mut self, plan: &Plan) -> Result<Option<Plan>> {
         let Some(join) = plan.downcast_ref::<HashJoinExec>() else {
@@ -20,13 +21,13 @@ impl Planner<'_> {
         if join.null_aware || !join.join_type.supports_swap() {
             return Ok(None);
         }
-        let Some(inputs) = self.estimator.of_inputs(join) else {
+        let Some([left, right]) = self.estimator.of_inputs(join) else {
             return Ok(None);
         };
-        let [left, right] = inputs.map(|input| input.size());
+        let (left, right) = (Size::of(&join.left, &left), Size::of(&join.right, &right));
         let (now, swapped) = (
-            cost::of_matching(left, right),
-            cost::of_matching(right, left),
+            cost::of_hash_join(left, right),
+            cost::of_hash_join(right, left),
         );
         if !cost::is_clear_gain(now, swapped) {
             return Ok(None);

@@ -8,9 +8,9 @@
 //!       sales                                       sales
 //! ```
 //!
-//! Rows that agree in every column that the joins and the grouping read meet the same fate above,
-//! so one partial state can stand for them. A join that repeats a state repeats its rows, and one
-//! that drops it drops them. No key need be unique.
+//! This is eager aggregation. Rows that agree in every column that the joins and the `GROUP BY` read
+//! match the same rows and end in the same group, so one partial state can stand for them. A join
+//! repeats or drops that state as it would each of the rows, so no key need be unique.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,54 +33,56 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::cost::{self, Size};
-use super::harmless::is_harmless;
-use super::{Plan, Planner};
+use super::speculation::is_safe_to_speculate;
+use super::{JoinOptimizer, Plan};
 use datafusion_joins_common::estimate::{Estimator, width_of};
 
-/// The aggregate must leave at most this share of the cost above it.
-const MAX_SHARE_LEFT: f64 = 0.5;
+/// The new plan may cost at most this share of the aggregate and the joins that it passes.
+const MAX_COST_SHARE: f64 = 0.5;
 const MAX_EXPRESSION_NODES: usize = 256;
 const SIDES: [JoinSide; 2] = [JoinSide::Left, JoinSide::Right];
 
-impl Planner<'_> {
+impl JoinOptimizer<'_> {
     /// `plan` beneath some of its joins, if it is a partial aggregate and that clearly pays.
     pub(super) fn aggregate_early(&mut self, plan: &Plan) -> Result<Option<Plan>> {
         let Some(aggregate) = plan.downcast_ref().filter(|it| can_move(it)) else {
             return Ok(None);
         };
         let functions = aggregate.aggr_expr();
-        let top = Grouping {
+        let top = PartialAggregate {
             input: aggregate.input().clone(),
             keys: aggregate.group_expr().expr().to_vec(),
             arguments: functions.iter().map(|it| it.expressions()).collect(),
         };
-        let mut crossings: Vec<Crossing> = Vec::new();
-        while let Some(next) = Crossing::of(
-            crossings.last().map_or(&top, |it| &it.below),
+        let mut steps: Vec<PushDownStep> = Vec::new();
+        while let Some(next) = PushDownStep::of(
+            steps.last().map_or(&top, |it| &it.below),
             &mut self.estimator,
         )? {
-            crossings.push(next);
+            steps.push(next);
         }
-        let Some(deepest) = self.best_depth(&top, &crossings) else {
+        let Some(deepest) = self.best_depth(&top, &steps) else {
             return Ok(None);
         };
-        let mut states = crossings[deepest].below.aggregate(functions)?;
-        for crossing in crossings[..=deepest].iter().rev() {
-            states = crossing.over(states)?;
+        let mut states = steps[deepest].below.aggregate(functions)?;
+        for step in steps[..=deepest].iter().rev() {
+            states = step.over(states)?;
         }
         Ok((states.schema() == plan.schema()).then_some(states))
     }
 
-    /// The crossing beneath which the aggregate saves the most.
-    fn best_depth(&mut self, top: &Grouping, crossings: &[Crossing]) -> Option<usize> {
+    /// The position in `steps` of the one after which the aggregate saves the most.
+    fn best_depth(&mut self, top: &PartialAggregate, steps: &[PushDownStep]) -> Option<usize> {
         let partitions = self.options.execution.target_partitions;
         let mut before = top.cost(partitions, &mut self.estimator)?.0;
         let mut best = None;
-        for (depth, crossing) in crossings.iter().enumerate() {
-            before += cost::of_passing_through(self.estimator.of(&crossing.above.input)?.size());
-            let (own, share) = crossing.below.cost(partitions, &mut self.estimator)?;
+        for (depth, step) in steps.iter().enumerate() {
+            let join = &step.above.input;
+            let output = Size::of(join, &*self.estimator.of(join)?);
+            before += cost::of_probe_and_output(output);
+            let (own, share) = step.below.cost(partitions, &mut self.estimator)?;
             let after = own + before * share;
-            if after <= before * MAX_SHARE_LEFT
+            if after <= before * MAX_COST_SHARE
                 && cost::is_clear_gain(before, after)
                 && best.is_none_or(|(_, gain)| before - after > gain)
             {
@@ -92,7 +94,7 @@ impl Planner<'_> {
 }
 
 fn can_move(aggregate: &AggregateExec) -> bool {
-    // These cannot fail on a row that a join would have dropped, and have small states.
+    // These functions cannot fail on a row that a join would have dropped, and have small states.
     let is_simple = |function: &Arc<AggregateFunctionExpr>| {
         let kind = function.fun().inner();
         let is_known = kind.is::<Sum>()
@@ -119,43 +121,46 @@ fn is_plain(data_type: &DataType) -> bool {
 
 /// A partial aggregate over `input`. Its output is the keys, then the states.
 #[derive(Clone)]
-struct Grouping {
+struct PartialAggregate {
     input: Plan,
     keys: Vec<(PhysicalExprRef, String)>,
-    /// Those of each function.
+    /// The arguments of each aggregate function.
     arguments: Vec<Vec<PhysicalExprRef>>,
 }
 
-impl Grouping {
-    /// What it costs, and the share of its rows that it leaves.
+impl PartialAggregate {
+    /// The aggregate's cost, and its output rows as a share of its input rows.
     fn cost(&self, partitions: usize, estimator: &mut Estimator) -> Option<(f64, f64)> {
         let (input, schema) = (estimator.of(&self.input)?, self.input.schema());
-        let key = |(key, _): &(PhysicalExprRef, _)| {
-            Some(input.column(key, width_of(&key.data_type(&schema).ok()?)))
-        };
-        let keys = self.keys.iter().map(key).collect::<Option<Vec<_>>>()?;
+        let exprs = self.keys.iter().map(|(key, _)| key);
+        let types = exprs.clone().map(|key| key.data_type(&schema).ok());
+        let types = types.collect::<Option<Vec<_>>>()?;
+        let keys: Vec<_> = exprs
+            .zip(&types)
+            .map(|(key, data_type)| input.column(key, data_type))
+            .collect();
         let groups = Size {
             rows: input.partial_groups(&keys, partitions),
-            width: keys.iter().map(|key| key.width).sum(),
+            width: types.iter().map(width_of).sum(),
         };
-        let cost = cost::of_grouping(input.rows, groups);
+        let cost = cost::of_aggregate(input.rows, groups);
         Some((cost, groups.rows / input.rows))
     }
 
     /// The same aggregate over the first node beneath that is not a projection.
     fn beneath_projections(&self) -> Result<Option<Self>> {
-        let mut grouping = self.clone();
-        while let Some(projection) = grouping.input.clone().downcast_ref::<ProjectionExec>() {
-            grouping.input = projection.input().clone();
-            let keys = grouping.keys.iter_mut().map(|(key, _)| key);
-            for expr in keys.chain(grouping.arguments.iter_mut().flatten()) {
+        let mut partial = self.clone();
+        while let Some(projection) = partial.input.clone().downcast_ref::<ProjectionExec>() {
+            partial.input = projection.input().clone();
+            let keys = partial.keys.iter_mut().map(|(key, _)| key);
+            for expr in keys.chain(partial.arguments.iter_mut().flatten()) {
                 *expr = replace_columns(expr, |it| projection.expr()[it.index()].expr.clone())?;
                 if is_too_large(expr)? {
                     return Ok(None);
                 }
             }
         }
-        Ok(Some(grouping))
+        Ok(Some(partial))
     }
 
     fn aggregate(&self, functions: &[Arc<AggregateFunctionExpr>]) -> Result<Plan> {
@@ -181,17 +186,17 @@ impl Grouping {
 }
 
 /// A step of the aggregate from above an inner join to one of its inputs.
-struct Crossing {
-    above: Grouping,
-    below: Grouping,
+struct PushDownStep {
+    above: PartialAggregate,
+    below: PartialAggregate,
     side: usize,
     /// The columns of that input that are `below`'s keys, in order.
-    carried: Vec<usize>,
+    group_columns: Vec<usize>,
 }
 
-impl Crossing {
-    fn of(grouping: &Grouping, estimator: &mut Estimator) -> Result<Option<Self>> {
-        let Some(above) = grouping.beneath_projections()? else {
+impl PushDownStep {
+    fn of(partial: &PartialAggregate, estimator: &mut Estimator) -> Result<Option<Self>> {
+        let Some(above) = partial.beneath_projections()? else {
             return Ok(None);
         };
         let join = above.input.downcast_ref::<HashJoinExec>();
@@ -200,7 +205,7 @@ impl Crossing {
         else {
             return Ok(None);
         };
-        // Only the larger input is worth it.
+        // Aggregating the smaller input would save little.
         let side = usize::from(right.rows >= left.rows);
         let input = [&join.left, &join.right][side].clone();
         let (schema, first) = (input.schema(), side * left.columns.len());
@@ -209,11 +214,11 @@ impl Crossing {
         let keys = above.keys.iter().map(|(key, _)| key);
         let join_keys = join.on.iter().map(|(left, right)| [left, right][side]);
         let filter = join.filter.iter();
-        let mut carried: BTreeSet<_> = columns_of(join_keys.clone()).collect();
+        let mut group_columns: BTreeSet<_> = columns_of(join_keys.clone()).collect();
         let own_keys = columns_of(keys.clone()).filter(|index| own.contains(index));
-        carried.extend(own_keys.map(|index| index - first));
+        group_columns.extend(own_keys.map(|index| index - first));
         let tested = filter.clone().flat_map(JoinFilter::column_indices);
-        carried.extend(
+        group_columns.extend(
             tested
                 .filter(|it| it.side == SIDES[side])
                 .map(|it| it.index),
@@ -225,13 +230,13 @@ impl Crossing {
             .chain(join_keys)
             .chain(filter.map(|it| it.expression()));
         let mut arguments = above.arguments.iter().flatten();
-        let can_cross = !once_for_each_group.any(is_volatile)
-            && carried
+        let can_push_down = !once_for_each_group.any(is_volatile)
+            && group_columns
                 .iter()
                 .all(|&it| is_exact(schema.field(it).data_type()))
             && columns_of(arguments.clone()).all(|index| own.contains(&index))
-            && arguments.all(|argument| is_harmless(argument, &above.input.schema()));
-        if !can_cross || carried.is_empty() {
+            && arguments.all(|argument| is_safe_to_speculate(argument, &above.input.schema()));
+        if !can_push_down || group_columns.is_empty() {
             return Ok(None);
         }
 
@@ -239,26 +244,28 @@ impl Crossing {
         for argument in arguments.iter_mut().flatten() {
             *argument = renumber(argument, |index| index - first)?;
         }
-        let keys = carried.iter().map(|&index| named_column(&input, index));
+        let keys = group_columns
+            .iter()
+            .map(|&index| named_column(&input, index));
         Ok(Some(Self {
-            below: Grouping {
+            below: PartialAggregate {
                 keys: keys.collect(),
                 input,
                 arguments,
             },
             above,
             side,
-            carried: carried.into_iter().collect(),
+            group_columns: group_columns.into_iter().collect(),
         }))
     }
 
-    /// What `above` puts out, made from `states`, which is what `below` puts out.
+    /// Rebuilds the join over `states`, the output of `below`, and gives the output of `above`.
     fn over(&self, states: Plan) -> Result<Plan> {
         let join = self.above.input.downcast_ref::<HashJoinExec>();
         let join = join.expect("`of` has checked the node");
         let width = |plan: &Plan| plan.schema().fields().len();
         let index_in = |side: usize, index: usize| match side == self.side {
-            true => self.carried.partition_point(|&it| it < index),
+            true => self.group_columns.partition_point(|&it| it < index),
             false => index,
         };
         let mut inputs = vec![join.left.clone(), join.right.clone()];
@@ -292,14 +299,14 @@ impl Crossing {
             });
             Ok((key?, name.clone()))
         });
-        let state_columns = (self.carried.len()..width(&states))
+        let state_columns = (self.group_columns.len()..width(&states))
             .map(|index| Ok(named_column(&joined, self.side * new_left + index)));
         let columns = keys.chain(state_columns).collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(ProjectionExec::try_new(columns, joined)?))
     }
 }
 
-/// Each projection that is folded into an expression can double it.
+/// Inlining a projection can double an expression, so a chain of them needs a limit.
 fn is_too_large(expr: &PhysicalExprRef) -> Result<bool> {
     let mut nodes = 0;
     expr.exists(|_| {

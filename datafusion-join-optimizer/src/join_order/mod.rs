@@ -7,9 +7,9 @@
 mod build_side;
 mod cost;
 mod early_aggregate;
-mod harmless;
 mod not_in;
 mod reorder;
+mod speculation;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -41,38 +41,38 @@ pub fn order_joins(
     config: JoinOrderOptions,
     options: &ConfigOptions,
 ) -> Result<Plan> {
-    if !options.optimizer.join_reordering || !is_open_to_change(&plan)? {
+    if !options.optimizer.join_reordering || !has_movable_joins(&plan)? {
         return Ok(plan);
     }
-    let mut planner = Planner {
+    let mut optimizer = JoinOptimizer {
         config,
         options,
         estimator: Estimator::new(options),
     };
     if config.reorder_joins || config.move_semi_joins {
-        plan = planner.reorder(plan)?.data;
+        plan = optimizer.reorder(plan)?.data;
     }
     if config.aggregate_early {
-        plan = rewrite_each(plan, |node| planner.aggregate_early(node))?;
+        plan = rewrite_each(plan, |node| optimizer.aggregate_early(node))?;
     }
     if config.choose_build_side {
-        plan = rewrite_each(plan, |node| planner.choose_build_side(node))?;
+        plan = rewrite_each(plan, |node| optimizer.choose_build_side(node))?;
     }
     if config.stream_not_in {
-        plan = rewrite_each(plan, |node| planner.stream_not_in(node))?;
+        plan = rewrite_each(plan, |node| optimizer.stream_not_in(node))?;
     }
     Ok(plan)
 }
 
-struct Planner<'a> {
+struct JoinOptimizer<'a> {
     config: JoinOrderOptions,
     options: &'a ConfigOptions,
     estimator: Estimator,
 }
 
-/// Whether `plan` has a hash join, and has not been through the later rules, which tie joins to
-/// scans by dynamic filters and give them limits.
-fn is_open_to_change(plan: &Plan) -> Result<bool> {
+/// Whether `plan` has hash joins, and DataFusion has not yet pushed a dynamic filter out of one or a
+/// limit into one. Either would tie a join to its place.
+fn has_movable_joins(plan: &Plan) -> Result<bool> {
     let is_tied =
         |node: &Plan| !node.dynamic_expressions_produced().is_empty() || node.fetch().is_some();
     Ok(plan.exists(|node| Ok(node.is::<HashJoinExec>()))?

@@ -31,13 +31,14 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, HashJoinExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::{Plan, Planner, cost};
+use super::cost::{self, Size};
+use super::{JoinOptimizer, Plan};
 
-/// Reading a row of the list's tables once more, and filtering it.
+/// The cost of reading a row of the list's tables once more, and filtering it.
 const RESCAN_ROW: f64 = 20.0;
 const COUNTS: [&str; 2] = ["__list_rows", "__list_keys"];
 
-impl Planner<'_> {
+impl JoinOptimizer<'_> {
     /// `plan` built on its list, if it is a `NOT IN` and that clearly pays.
     pub(super) fn stream_not_in(&mut self, plan: &Plan) -> Result<Option<Plan>> {
         let join = plan.downcast_ref::<HashJoinExec>().filter(|join| {
@@ -55,9 +56,10 @@ impl Planner<'_> {
         ) else {
             return Ok(None);
         };
-        let [outer, list] = inputs.each_ref().map(|input| input.size());
-        let streamed = cost::of_matching(list, outer) + inputs[1].scanned * RESCAN_ROW;
-        if !cost::is_clear_gain(cost::of_matching(outer, list), streamed)
+        let outer = Size::of(&join.left, &inputs[0]);
+        let list = Size::of(&join.right, &inputs[1]);
+        let streamed = cost::of_hash_join(list, outer) + inputs[1].scanned_rows * RESCAN_ROW;
+        if !cost::is_clear_gain(cost::of_hash_join(outer, list), streamed)
             || outer_key.data_type(&join.left.schema())?.is_nested()
             || is_volatile(list_key)
             || join.right.exists(|node| Ok(!is_repeatable(node)))?

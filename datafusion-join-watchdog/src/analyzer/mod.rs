@@ -5,6 +5,7 @@
 //! [`screen`] spares the queries that cannot have a finding.
 
 mod screen;
+mod session_rules;
 mod walk;
 
 use std::collections::VecDeque;
@@ -16,10 +17,12 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{AnalyzerRule, Optimizer};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion_joins_common::rules::Step;
+
+use session_rules::SessionRules;
 
 use crate::config::Action;
-use crate::install::RULE_NAME;
 use crate::scope;
 use crate::watchdog::Watchdog;
 
@@ -27,8 +30,8 @@ const REMEMBERED_PLANS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct ShapeCheck {
-    watchdog: Watchdog,
-    optimizer: Optimizer,
+    pub watchdog: Watchdog,
+    pub rules: SessionRules,
     size_check_follows: bool,
     /// Hashes of the optimized plans last warned about. `CREATE TABLE AS` sends its optimized plan
     /// through the analyzer again, which must not warn twice.
@@ -39,14 +42,14 @@ impl ShapeCheck {
     pub fn alone(watchdog: Watchdog) -> Self {
         Self {
             size_check_follows: false,
-            ..Self::before_size_check(watchdog, Optimizer::new())
+            ..Self::before_size_check(watchdog)
         }
     }
 
-    pub fn before_size_check(watchdog: Watchdog, optimizer: Optimizer) -> Self {
+    pub fn before_size_check(watchdog: Watchdog) -> Self {
         Self {
             watchdog,
-            optimizer,
+            rules: SessionRules::default(),
             size_check_follows: true,
             warned: Mutex::default(),
         }
@@ -59,7 +62,9 @@ impl ShapeCheck {
             .with_aggregate_functions(vec![first_value_udaf()])
             .build();
         state.mark_start_execution();
-        self.optimizer.optimize(plan.clone(), &state, |_, _| {})
+        self.rules
+            .current()
+            .optimize(plan.clone(), &state, |_, _| {})
     }
 
     /// Whether `plan` is the optimized form of a plan just warned about.
@@ -102,7 +107,7 @@ impl AnalyzerRule for ShapeCheck {
     }
 
     fn name(&self) -> &str {
-        RULE_NAME
+        Step::WatchdogShapes.name()
     }
 }
 

@@ -9,9 +9,9 @@ use datafusion::common::{Column, JoinType};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, Subquery};
+use datafusion_joins_common::estimate::{Estimate, has_known_size};
 
 use crate::config::JoinWatchdogConfig;
-use crate::estimate::{Estimate, has_known_size};
 
 pub(super) fn may_have_finding(plan: &LogicalPlan, config: &JoinWatchdogConfig) -> bool {
     let is_join = |node: &_| matches!(node, LogicalPlan::Join(_) | LogicalPlan::Subquery(_));
@@ -158,8 +158,8 @@ fn doubtful_names(plan: &LogicalPlan) -> HashSet<String> {
                 let provider = source_as_provider(&scan.source).ok();
                 if let Some(table) = provider.and_then(|it| Estimate::of_provider(it.as_ref())) {
                     let schema = scan.source.schema();
-                    let columns = schema.fields().iter().zip(table.constants());
-                    let single = columns.filter(|(_, is_constant)| *is_constant);
+                    let columns = schema.fields().iter().zip(&table.columns);
+                    let single = columns.filter(|(_, column)| column.is_constant);
                     names.extend(single.map(|(field, _)| field.name().clone()));
                 }
             }

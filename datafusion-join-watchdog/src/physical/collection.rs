@@ -5,15 +5,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 
 use crate::config::JoinWatchdogConfig;
-use crate::estimate::Estimate;
+use crate::join::Size;
 
 /// Without a size in bytes, DataFusion collects any input of up to 131,072 rows, which an ordinary
 /// dimension table can be. Its size is then our estimate alone, and must pass the limit clearly.
 const UNMEASURED_MARGIN: f64 = 2.0;
 
 pub(super) struct Collection<'a> {
-    /// DataFusion's own statistics, which it remembers by node. So this serves one plan.
-    pub statistics: StatisticsContext,
+    /// DataFusion chooses by its own statistics, so they are needed to foresee its choice.
+    statistics: StatisticsContext,
     options: &'a ConfigOptions,
     limit: f64,
 }
@@ -28,7 +28,7 @@ impl<'a> Collection<'a> {
     }
 
     /// For either input of a join whose build side has yet to be chosen.
-    pub fn may_take_too_much(&self, input: &dyn ExecutionPlan, size: &Estimate) -> bool {
+    pub fn may_take_too_much(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
         let optimizer = &self.options.optimizer;
         // A swap further down can give an input the size in bytes that it now lacks.
         let is_unforeseeable = optimizer.use_statistics_registry
@@ -37,7 +37,7 @@ impl<'a> Collection<'a> {
     }
 
     /// For the input that `JoinSelection` has left to be collected.
-    pub fn took_too_much(&self, input: &dyn ExecutionPlan, size: &Estimate) -> bool {
+    pub fn took_too_much(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
         let could_partition = self.options.execution.target_partitions > 1
             && self.options.optimizer.repartition_joins;
         size.passes(self.limit) && self.is_too_much(input, size, could_partition)
@@ -45,7 +45,7 @@ impl<'a> Collection<'a> {
 
     /// Whether DataFusion collects `input` by choice, and expects so many rows of it that it
     /// passes the limit. Where the two estimates differ, the smaller counts.
-    fn is_too_much(&self, input: &dyn ExecutionPlan, size: &Estimate, is_chosen: bool) -> bool {
+    fn is_too_much(&self, input: &dyn ExecutionPlan, size: Size, is_chosen: bool) -> bool {
         let Ok(stats) = self.statistics.compute(input, &StatisticsArgs::new()) else {
             return false;
         };
@@ -58,6 +58,9 @@ impl<'a> Collection<'a> {
                 (rows.is_some_and(|rows| rows < most_rows), UNMEASURED_MARGIN)
             }
         };
-        (is_chosen || would_collect) && size.clone().limit(0, rows).passes(margin * self.limit)
+        let fewer = size
+            .rows
+            .map(|own| rows.map_or(own, |rows| own.min(rows as f64)));
+        (is_chosen || would_collect) && size.with_rows(fewer).passes(margin * self.limit)
     }
 }

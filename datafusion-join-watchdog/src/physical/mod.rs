@@ -17,8 +17,10 @@ use datafusion::physical_optimizer::{
     ConfigOnlyContext, PhysicalOptimizerContext, PhysicalOptimizerRule,
 };
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion_joins_common::rules::Step;
 
-use crate::install::RULE_NAME;
+use walk::Walk;
+
 use crate::scope;
 use crate::watchdog::Watchdog;
 
@@ -45,13 +47,14 @@ impl PhysicalOptimizerRule for SizeCheck {
         {
             config.validate()?;
             let logical = scope::logical_plan();
-            if !walk::may_have_finding(&plan, logical.as_ref(), config, options) {
+            let mut walk = Walk::new(&plan, logical.as_ref(), config, options);
+            if !walk.may_have_finding(&plan) {
                 return Ok(plan);
             }
             let chosen = JoinSelection::new().optimize_with_context(Arc::clone(&plan), context);
             // If the copy fails, the error is for the real rule to raise.
             let chosen = chosen.unwrap_or_else(|_| Arc::clone(&plan));
-            let findings = walk::findings(&chosen, logical.as_ref(), config, options);
+            let findings = walk.findings(&chosen);
             self.0.report(findings, config, || match &logical {
                 Some(logical) => logical.display_indent().to_string(),
                 None => displayable(plan.as_ref()).indent(false).to_string(),
@@ -61,7 +64,7 @@ impl PhysicalOptimizerRule for SizeCheck {
     }
 
     fn name(&self) -> &str {
-        RULE_NAME
+        Step::WatchdogSizes.name()
     }
 
     fn schema_check(&self) -> bool {

@@ -1,115 +1,102 @@
-//! Sizes the leaves of a physical plan, and finds which table each of them reads.
+//! Finds which table each leaf of a physical plan reads.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::object_store::path::Path;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::memory::LazyMemoryExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion_joins_common::Plan;
+use datafusion_joins_common::estimate::{Estimate, Estimator};
 
-use crate::estimate::{Estimate, Table};
+use crate::join::Table;
 
-/// The logical plan's scans that no leaf has been matched with yet, each with its position.
-pub(super) struct Scans(Vec<(usize, TableScan)>);
+/// A scan of the logical plan, with its position among them.
+type Scan = (usize, TableScan);
+
+/// The scan of each leaf, by the leaf's address.
+pub(super) struct Scans(HashMap<*const (), Scan>);
 
 impl Scans {
-    pub fn of(plan: Option<&LogicalPlan>) -> Self {
-        let mut scans = Vec::new();
-        if let Some(plan) = plan {
+    /// Also tells `estimator` what a provider reports where its scan does not.
+    pub fn matched(plan: &Plan, logical: Option<&LogicalPlan>, estimator: &mut Estimator) -> Self {
+        let mut unmatched = Vec::new();
+        if let Some(logical) = logical {
             // The visitor cannot fail.
-            let _ = plan.apply_with_subqueries(|node| {
+            let _ = logical.apply_with_subqueries(|node| {
                 if let LogicalPlan::TableScan(scan) = node {
-                    scans.push((scans.len(), scan.clone()));
+                    unmatched.push((unmatched.len(), scan.clone()));
                 }
                 Ok(TreeNodeRecursion::Continue)
             });
         }
-        Self(scans)
+        let matched = leaves(plan).into_iter().filter_map(|leaf| {
+            let own = estimator.guess(leaf);
+            let scan = take_match(&mut unmatched, leaf, own.low_rows)?;
+            if !own.has_row_counts
+                && let Some(reported) = Estimate::of_scan(&scan.1)
+            {
+                estimator.assume(leaf, reported);
+            }
+            Some((Arc::as_ptr(leaf).cast(), scan))
+        });
+        Self(matched.collect())
     }
 
-    pub fn estimate(
-        &mut self,
-        leaf: &dyn ExecutionPlan,
-        statistics: &StatisticsContext,
-    ) -> Estimate {
-        let measured = measure(leaf, statistics);
-        let scan = self.take_match(leaf, measured.as_ref().and_then(|it| it.rows));
-        let mut estimate = measured
-            // A provider may report statistics although its scan does not.
-            .or_else(|| Estimate::of_scan(&scan.as_ref()?.1))
-            .or_else(|| Some(Estimate::of_files(source(leaf)?, &leaf.schema())))
-            .unwrap_or_else(|| Estimate::of_rows(None, &leaf.schema()));
-        let table = match scan {
-            Some((position, scan)) => Some((scan.table_name.to_string(), Some(position))),
-            None => first_file(leaf).map(|path| (path.to_string(), None)),
-        };
-        estimate.tables.extend(table.map(|(name, position)| Table {
-            name: Arc::from(name),
-            position,
-        }));
-        estimate
-    }
-
-    /// A leaf does not know its table, and DataFusion has reordered the joins. So this takes the
-    /// scan with the leaf's columns, and tells such scans apart by their files or row counts.
-    fn take_match(
-        &mut self,
-        leaf: &dyn ExecutionPlan,
-        rows: Option<f64>,
-    ) -> Option<(usize, TableScan)> {
-        let schema = leaf.schema();
-        let candidates: Vec<usize> = (0..self.0.len())
-            .filter(|&index| {
-                let fields = self.0[index].1.projected_schema.fields();
-                let names = fields.iter().map(|field| field.name());
-                names.eq(schema.fields().iter().map(|field| field.name()))
-            })
-            .collect();
-        let first = *candidates.first()?;
-        let same_table = |&index: &usize| self.0[index].1.table_name == self.0[first].1.table_name;
-        let index = if candidates.iter().all(same_table) {
-            first
-        } else {
-            let confirmed = |&index: &usize| is_source_of(&self.0[index].1, leaf, rows);
-            candidates.into_iter().find(confirmed).unwrap_or(first)
-        };
-        Some(self.0.remove(index))
+    /// The tables that `plan` reads, in the order of the query.
+    pub fn tables_beneath(&self, plan: &Plan) -> Vec<Table> {
+        let tables = leaves(plan).into_iter().filter_map(|leaf| {
+            let (name, position) = match self.0.get(&Arc::as_ptr(leaf).cast::<()>()) {
+                Some((position, scan)) => (scan.table_name.to_string(), Some(*position)),
+                None => (first_file(leaf)?.to_string(), None),
+            };
+            Some(Table { name, position })
+        });
+        let mut tables: Vec<_> = tables.collect();
+        tables.sort_by_key(|table| table.position);
+        tables
     }
 }
 
-/// What a node's own statistics say of its output.
-pub(super) fn from_statistics(
-    plan: &dyn ExecutionPlan,
-    statistics: &StatisticsContext,
-) -> Option<Estimate> {
-    let stats = statistics.compute(plan, &StatisticsArgs::new());
-    Estimate::of_statistics(stats.ok()?.as_ref(), &plan.schema())
+/// From left to right.
+fn leaves(plan: &Plan) -> Vec<&Plan> {
+    let (mut pending, mut leaves) = (vec![plan], Vec::new());
+    while let Some(node) = pending.pop() {
+        match node.children() {
+            inputs if inputs.is_empty() => leaves.push(node),
+            inputs => pending.extend(inputs.into_iter().rev()),
+        }
+    }
+    leaves
 }
 
-fn measure(leaf: &dyn ExecutionPlan, statistics: &StatisticsContext) -> Option<Estimate> {
+/// A leaf does not know its table. So this takes the scan with the leaf's columns, and tells such
+/// scans apart by their files or row counts.
+fn take_match(scans: &mut Vec<Scan>, leaf: &Plan, rows: Option<f64>) -> Option<Scan> {
     let schema = leaf.schema();
-    if let Some(memory) = source::<MemorySourceConfig>(leaf) {
-        let all = || (0..schema.fields().len()).collect();
-        let indices = memory.projection().clone().unwrap_or_else(all);
-        let batches = memory.partitions().iter().flatten();
-        return Some(Estimate::of_batches(batches, &indices, &schema));
-    }
-    if let Some(lazy) = leaf.downcast_ref::<LazyMemoryExec>()
-        && let [generator] = lazy.generators().as_slice()
-    {
-        return Estimate::of_series(&*generator.read(), &schema);
-    }
-    from_statistics(leaf, statistics)
+    let candidates: Vec<usize> = (0..scans.len())
+        .filter(|&index| {
+            let fields = scans[index].1.projected_schema.fields();
+            let names = fields.iter().map(|field| field.name());
+            names.eq(schema.fields().iter().map(|field| field.name()))
+        })
+        .collect();
+    let first = *candidates.first()?;
+    let same_table = |&index: &usize| scans[index].1.table_name == scans[first].1.table_name;
+    let index = if candidates.iter().all(same_table) {
+        first
+    } else {
+        let confirmed = |&index: &usize| is_source_of(&scans[index].1, leaf, rows);
+        candidates.into_iter().find(confirmed).unwrap_or(first)
+    };
+    Some(scans.remove(index))
 }
 
-fn is_source_of(scan: &TableScan, leaf: &dyn ExecutionPlan, rows: Option<f64>) -> bool {
+fn is_source_of(scan: &TableScan, leaf: &Plan, rows: Option<f64>) -> bool {
     let Ok(provider) = source_as_provider(&scan.source) else {
         return false;
     };
@@ -117,17 +104,13 @@ fn is_source_of(scan: &TableScan, leaf: &dyn ExecutionPlan, rows: Option<f64>) -
         Some(table) => first_file(leaf).is_some_and(|file| {
             (table.table_paths().iter()).any(|url| file.prefix_matches(url.prefix()))
         }),
-        None => Estimate::of_provider(provider.as_ref()).is_some_and(|table| table.rows == rows),
+        None => Estimate::of_provider(provider.as_ref()).is_some_and(|it| it.low_rows == rows),
     }
 }
 
-fn source<T: DataSource>(leaf: &dyn ExecutionPlan) -> Option<&T> {
-    let exec = leaf.downcast_ref::<DataSourceExec>()?;
-    exec.data_source().downcast_ref()
-}
-
-fn first_file(leaf: &dyn ExecutionPlan) -> Option<&Path> {
-    let groups = &source::<FileScanConfig>(leaf)?.file_groups;
+fn first_file(leaf: &Plan) -> Option<&Path> {
+    let source = leaf.downcast_ref::<DataSourceExec>()?.data_source();
+    let groups = &source.downcast_ref::<FileScanConfig>()?.file_groups;
     let file = groups.iter().flat_map(|group| group.iter()).next()?;
     Some(&file.object_meta.location)
 }

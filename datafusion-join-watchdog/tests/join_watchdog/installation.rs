@@ -7,16 +7,20 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{ColumnarValue, LogicalPlan, Volatility, create_udf};
+use datafusion::logical_expr::{
+    ColumnarValue, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
+};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_join_watchdog::{Reason, Watchdog, install, install_on, review};
+use datafusion_join_watchdog::{Finding, Reason, Watchdog, install, install_on, review};
 
 use crate::session::{Checks, Watched};
 use crate::tables::Phantom;
@@ -143,6 +147,95 @@ async fn datafusions_own_choice_is_judged_whichever_rule_is_installed_first() {
                 .is::<EmptyExec>()
         );
     }
+}
+
+#[tokio::test]
+async fn installing_again_keeps_prepared_statements() {
+    let session = Watched::new(Checks::Both);
+    let built = SessionContext::from(
+        install_on(SessionStateBuilder::new().with_default_features()).build(),
+    );
+    for ctx in [&session.ctx, &built] {
+        ctx.sql("PREPARE one AS SELECT 1").await.unwrap();
+        install(ctx);
+        session.watchdog.install(&session.ctx);
+        let rows = ctx.sql("EXECUTE one").await.unwrap().count().await;
+        assert_eq!(rows.unwrap(), 1);
+    }
+}
+
+/// An application's rule that reads ten rows of each table, which makes any product small.
+#[derive(Debug)]
+struct Preview;
+
+impl OptimizerRule for Preview {
+    fn name(&self) -> &str {
+        "preview"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if !matches!(&plan, LogicalPlan::TableScan(scan) if scan.fetch.is_none()) {
+            return Ok(Transformed::no(plan));
+        }
+        let limited = LogicalPlanBuilder::from(plan).limit(0, Some(10))?;
+        limited.build().map(Transformed::yes)
+    }
+}
+
+/// `None` if the product of two large tables is let through. Else whether they had been scanned.
+async fn rejection(ctx: &SessionContext) -> Option<bool> {
+    ctx.sql("SET join_watchdog.action = 'reject'")
+        .await
+        .unwrap();
+    ctx.deregister_table("t").unwrap();
+    let table = Phantom::of_rows(1 << 30).register(ctx, "t");
+    let query = ctx.sql("SELECT * FROM t a, t b").await.unwrap();
+    let error = query.create_physical_plan().await.err()?;
+    assert!(Finding::from_error(&error).is_some(), "{error}");
+    Some(table.scans.load(Ordering::Relaxed) > 0)
+}
+
+#[tokio::test]
+async fn optimizer_rules_count_from_when_they_are_added_until_they_are_removed() {
+    let plain = SessionContext::new();
+    let built = SessionContext::from(
+        install_on(SessionStateBuilder::new().with_default_features()).build(),
+    );
+    install(&plain);
+    let copied = SessionContext::from(plain.state());
+    for ctx in [&plain, &built, &copied] {
+        install(ctx);
+        assert_eq!(rejection(ctx).await, Some(false));
+        ctx.add_optimizer_rule(Arc::new(Preview));
+        assert_eq!(rejection(ctx).await, None);
+        assert!(ctx.remove_optimizer_rule("preview"));
+        assert_eq!(rejection(ctx).await, Some(false));
+    }
+}
+
+#[tokio::test]
+async fn a_rule_from_before_installing_can_be_removed() {
+    let ctx = SessionContext::new();
+    ctx.add_optimizer_rule(Arc::new(Preview));
+    install(&ctx);
+    assert_eq!(rejection(&ctx).await, None);
+    assert!(ctx.remove_optimizer_rule("preview"));
+    assert_eq!(rejection(&ctx).await, Some(false));
+}
+
+#[tokio::test]
+async fn installing_again_on_a_builder_takes_in_its_new_rules() {
+    let builder = install_on(SessionStateBuilder::new().with_default_features());
+    let builder = install_on(builder.with_optimizer_rule(Arc::new(Preview)));
+    assert_eq!(rejection(&builder.build().into()).await, None);
 }
 
 #[test]

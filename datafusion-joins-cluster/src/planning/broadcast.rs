@@ -9,32 +9,38 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion_distributed::DistributedConfig;
 use datafusion_join_optimizer::join_order::can_collect;
-use datafusion_joins_common::estimate::estimated_size;
+use datafusion_joins_common::estimate::Estimator;
 use datafusion_joins_common::node::follows_probe;
 use datafusion_joins_common::rules::Step;
 
-use super::joins::why_local;
+use super::joins::ClusterJoins;
 use crate::Plan;
+use crate::scans::nodes;
 
 /// Senders hold a broadcast in memory, so its scans may read this much whatever filters follow.
-const MAX_BROADCAST_BYTES: usize = 256 << 20;
+const MAX_BROADCAST_BYTES: f64 = (256 << 20) as f64;
 /// A smaller difference is not worth overruling DataFusion on an estimate.
-const MIN_SAVED_BYTES: usize = 1 << 20;
+const MIN_SAVED_BYTES: f64 = (1 << 20) as f64;
 
 /// Runs before exchanges are placed, and changes only the modes of stock joins.
 #[derive(Debug)]
 pub(super) struct BroadcastOrShuffle {
-    pub tasks: usize,
+    pub joins: Arc<ClusterJoins>,
+    /// Whether a later rule places the exchanges that a new mode needs.
+    pub can_change_modes: bool,
 }
 
 impl PhysicalOptimizerRule for BroadcastOrShuffle {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        if !has_free_choice(options) || why_local(&plan, options).is_some() {
+        let is_for_workers = self.joins.choose_place(&plan, options);
+        if !is_for_workers || !self.can_change_modes || !has_free_choice(options) {
             return Ok(plan);
         }
+        let mut estimator = Estimator::new(options);
         plan.transform_up(|node| {
             let join = node.downcast_ref::<HashJoinExec>();
-            let Some((join, mode)) = join.and_then(|it| Some((it, self.better_mode(it, options)?)))
+            let Some((join, mode)) =
+                join.and_then(|it| Some((it, self.better_mode(it, &mut estimator)?)))
             else {
                 return Ok(Transformed::no(node));
             };
@@ -55,18 +61,18 @@ impl PhysicalOptimizerRule for BroadcastOrShuffle {
 }
 
 impl BroadcastOrShuffle {
-    fn better_mode(&self, join: &HashJoinExec, options: &ConfigOptions) -> Option<PartitionMode> {
+    fn better_mode(&self, join: &HashJoinExec, estimator: &mut Estimator) -> Option<PartitionMode> {
         if join.null_aware || !follows_probe(join.join_type) {
             return None;
         }
-        let (build, probe) = (bytes(join.left(), options)?, bytes(join.right(), options)?);
-        let broadcast = build.saturating_mul(self.tasks);
-        let shuffle = build.saturating_add(probe);
+        let [build, probe] = estimator.of_inputs(join)?.map(|input| input.bytes());
+        let (broadcast, shuffle) = (build * self.joins.tasks as f64, build + probe);
         match join.mode {
-            PartitionMode::CollectLeft => (broadcast.saturating_sub(shuffle) >= MIN_SAVED_BYTES)
-                .then_some(PartitionMode::Partitioned),
-            _ => (shuffle.saturating_sub(broadcast) >= MIN_SAVED_BYTES
-                && build.max(scanned_bytes(join.left(), options)?) <= MAX_BROADCAST_BYTES
+            PartitionMode::CollectLeft => {
+                (broadcast - shuffle >= MIN_SAVED_BYTES).then_some(PartitionMode::Partitioned)
+            }
+            _ => (shuffle - broadcast >= MIN_SAVED_BYTES
+                && build.max(scanned_bytes(join.left(), estimator)?) <= MAX_BROADCAST_BYTES
                 && can_collect(join.right()))
             .then_some(PartitionMode::CollectLeft),
         }
@@ -88,17 +94,7 @@ fn has_free_choice(options: &ConfigOptions) -> bool {
         && engine.is_none_or(|it| it.broadcast_joins)
 }
 
-fn bytes(plan: &Plan, options: &ConfigOptions) -> Option<usize> {
-    estimated_size(plan, options).map(|(_, bytes)| bytes)
-}
-
-fn scanned_bytes(plan: &Plan, options: &ConfigOptions) -> Option<usize> {
-    let (mut pending, mut total) = (vec![plan], 0usize);
-    while let Some(node) = pending.pop() {
-        match node.children() {
-            inputs if inputs.is_empty() => total = total.saturating_add(bytes(node, options)?),
-            inputs => pending.extend(inputs),
-        }
-    }
-    Some(total)
+fn scanned_bytes(plan: &Plan, estimator: &mut Estimator) -> Option<f64> {
+    let leaves = nodes(plan).filter(|node| node.children().is_empty());
+    leaves.map(|leaf| Some(estimator.of(leaf)?.bytes())).sum()
 }

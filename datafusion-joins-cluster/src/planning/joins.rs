@@ -54,6 +54,17 @@ impl ClusterJoins {
         self.stays_local.lock().clone()
     }
 
+    /// Decides whether `plan` is for the workers, before any rule shapes it for them.
+    pub fn choose_place(&self, plan: &Plan, options: &ConfigOptions) -> bool {
+        let mut reason = self.stays_local.lock();
+        *reason = match file_scans(plan).map(|scan| tasks_for(scan, options)).max() {
+            None => Some("it reads no files".into()),
+            Some(1) => Some("one task is enough for it".into()),
+            Some(_) => portability::obstacle_in_nodes(plan),
+        };
+        reason.is_none()
+    }
+
     fn for_workers(&self, mut plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         let rule = |step: Step| self.rules.iter().find(|rule| step.is(*rule));
         let replicated = rule(Step::ReplicatedRead);
@@ -77,7 +88,10 @@ impl ClusterJoins {
 
 impl PhysicalOptimizerRule for ClusterJoins {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let reason = why_local(&plan, options);
+        // Only now do the scans have their limits and filters.
+        let reason = self
+            .why_local()
+            .or_else(|| portability::obstacle_in_scans(&plan));
         let is_local = reason.is_some();
         *self.stays_local.lock() = reason;
         match is_local {
@@ -95,14 +109,6 @@ impl PhysicalOptimizerRule for ClusterJoins {
 
     fn schema_check(&self) -> bool {
         true
-    }
-}
-
-pub(super) fn why_local(plan: &Plan, options: &ConfigOptions) -> Option<String> {
-    match file_scans(plan).map(|scan| tasks_for(scan, options)).max() {
-        None => Some("it reads no files".into()),
-        Some(1) => Some("one task is enough for it".into()),
-        Some(_) => portability::obstacle_in_scans(plan),
     }
 }
 

@@ -223,10 +223,11 @@ impl Query {
         if let Some(joins) = joins {
             Step::ClusterJoins.insert(&mut rules, joins.clone());
             rules.retain(|rule| !is_join_rule(rule));
-            if ensures_requirements(&rules) {
-                let tasks = joins.tasks;
-                Step::BroadcastOrShuffle.insert(&mut rules, Arc::new(BroadcastOrShuffle { tasks }));
-            }
+            let modes = BroadcastOrShuffle {
+                joins: joins.clone(),
+                can_change_modes: ensures_requirements(&rules),
+            };
+            Step::BroadcastOrShuffle.insert(&mut rules, Arc::new(modes));
         }
         let state = builder_from(&self.state)
             .with_physical_optimizer_rules(rules)

@@ -16,14 +16,17 @@ use crate::scans::{file_scans, nodes};
 /// Stores that exist in one process only.
 const PRIVATE_SCHEMES: [&str; 2] = ["memory", "stdin"];
 
-/// What DataFusion would encode without complaint, but not in full.
-pub(super) fn obstacle_in_scans(plan: &Plan) -> Option<String> {
+/// A node that works only within one process.
+pub(super) fn obstacle_in_nodes(plan: &Plan) -> Option<String> {
     // The one shares its result in memory. The other runs its input many times, and a stage runs once.
     let is_bound =
         |node: &&Plan| node.is::<ScalarSubqueryExec>() || node.is::<RecursiveQueryExec>();
-    if let Some(node) = nodes(plan).find(is_bound) {
-        return Some(format!("its {} cannot be sent to workers", node.name()));
-    }
+    let node = nodes(plan).find(is_bound)?;
+    Some(format!("its {} cannot be sent to workers", node.name()))
+}
+
+/// What DataFusion would encode without complaint, but not in full.
+pub(super) fn obstacle_in_scans(plan: &Plan) -> Option<String> {
     let what = file_scans(plan).find_map(lost_in_encoding)?;
     Some(format!("a scan of {what} cannot be sent to workers"))
 }

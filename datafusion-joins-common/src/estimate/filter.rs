@@ -1,28 +1,79 @@
 //! The share of its input that a predicate keeps.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
+    self, BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
 };
 
-use super::column::{Column, Range, index_beneath_casts, literal_number};
+use super::Estimate;
+use super::column::Column;
+use super::expression::{as_cast, is_constant, literal_number};
+use super::range::Range;
 
 /// Kept by an equality or a pattern that statistics say nothing about.
-pub const MATCH_SHARE: f64 = 0.1;
+pub(super) const MATCH_SHARE: f64 = 0.1;
 /// Kept by a threshold on values of unknown range, as in `HAVING sum(x) > 100`.
 const THRESHOLD_SHARE: f64 = 0.2;
 /// Kept by any other predicate.
 const OTHER_SHARE: f64 = 0.5;
 
-/// The share of rows that pass `predicate`. The columns that it tests are narrowed to what is left.
+/// A selectivity, for an estimate's `rows` and for its `low_rows`.
+#[derive(Clone, Copy)]
+struct Share {
+    high: f64,
+    low: Option<f64>,
+}
+
+impl Share {
+    fn of(share: f64) -> Self {
+        Self::between(Some(share), share)
+    }
+
+    fn between(low: Option<f64>, high: f64) -> Self {
+        let high = high.clamp(0.0, 1.0);
+        let low = low.map(|low| low.min(high));
+        Self { high, low }
+    }
+
+    fn combine(self, other: Self, by: fn(f64, f64) -> f64) -> Self {
+        let low = self.low.zip(other.low).map(|(a, b)| by(a, b));
+        Self::between(low, by(self.high, other.high))
+    }
+}
+
+impl Estimate {
+    /// `None` stands for a predicate that has no physical form.
+    pub(super) fn filter(&self, predicate: Option<&PhysicalExprRef>) -> Self {
+        let mut kept = self.clone();
+        let share = predicate.map_or(Share::between(None, OTHER_SHARE), |predicate| {
+            kept_by(predicate, &mut kept.columns)
+        });
+        for (column, before) in kept.columns.iter_mut().zip(&self.columns) {
+            let thinned = before.thinned(self.rows, share.high);
+            column.distinct = column.distinct.min(thinned.distinct);
+            column.source = thinned.source;
+        }
+        let low_rows = self.low_rows.zip(share.low).map(|(rows, low)| rows * low);
+        kept.with_rows(self.rows * share.high, low_rows)
+    }
+}
+
+/// The share of rows with these `columns` that pass `predicate`.
+pub fn selectivity(predicate: &PhysicalExprRef, mut columns: Vec<Column>) -> f64 {
+    kept_by(predicate, &mut columns).high
+}
+
+/// Also narrows the columns that `predicate` tests to the values that pass.
 #[recursive::recursive]
-pub fn kept_by(predicate: &PhysicalExprRef, columns: &mut [Column]) -> f64 {
-    let null_share = |expr| Column::of_expr(expr, columns).map_or(0.0, |it| it.null_share);
-    let negate_if = |negated, share| if negated { 1.0 - share } else { share };
-    let share = if let Some(binary) = predicate.downcast_ref::<BinaryExpr>() {
+fn kept_by(predicate: &PhysicalExprRef, columns: &mut [Column]) -> Share {
+    if let Some(binary) = predicate.downcast_ref::<BinaryExpr>() {
         match binary.op() {
-            Operator::And => kept_by(binary.left(), columns) * kept_by(binary.right(), columns),
+            Operator::And => {
+                let left = kept_by(binary.left(), columns);
+                left.combine(kept_by(binary.right(), columns), |a, b| a * b)
+            }
             Operator::Or => either(binary, columns),
             _ => comparison(binary, columns),
         }
@@ -32,91 +83,100 @@ pub fn kept_by(predicate: &PhysicalExprRef, columns: &mut [Column]) -> f64 {
             false => one_of(list.expr(), list.len(), columns),
         }
     } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
-        negate_if(like.negated(), MATCH_SHARE)
+        Share::of([MATCH_SHARE, 1.0 - MATCH_SHARE][usize::from(like.negated())])
     } else if let Some(test) = predicate.downcast_ref::<IsNullExpr>() {
-        Some(null_share(test.arg()))
-            .filter(|&share| share > 0.0)
-            .unwrap_or(MATCH_SHARE)
+        let column = Column::of_expr(test.arg(), columns);
+        let known = column.filter(|it| it.knows_nulls || it.null_share > 0.0);
+        Share::of(known.map_or(MATCH_SHARE, |it| it.null_share))
     } else if let Some(test) = predicate.downcast_ref::<IsNotNullExpr>() {
-        1.0 - null_share(test.arg())
+        Share::of(1.0 - Column::of_expr(test.arg(), columns).map_or(0.0, |it| it.null_share))
     } else if let Some(not) = predicate.downcast_ref::<NotExpr>() {
-        (1.0 - kept_by(not.arg(), &mut columns.to_vec())).max(MATCH_SHARE)
+        // The share is itself an estimate, so its complement is never taken to be nothing.
+        Share::of((1.0 - kept_by(not.arg(), &mut columns.to_vec()).high).max(MATCH_SHARE))
     } else {
-        OTHER_SHARE
-    };
-    share.clamp(0.0, 1.0)
+        Share::of(OTHER_SHARE)
+    }
 }
 
-fn either(or: &BinaryExpr, columns: &mut [Column]) -> f64 {
+fn either(or: &BinaryExpr, columns: &mut [Column]) -> Share {
     let (mut left, mut right) = (columns.to_vec(), columns.to_vec());
-    let (a, b) = (
+    let shares = (
         kept_by(or.left(), &mut left),
         kept_by(or.right(), &mut right),
     );
     for ((column, left), right) in columns.iter_mut().zip(left).zip(right) {
         column.distinct = column.distinct.min(left.distinct + right.distinct);
     }
-    a + b - a * b
+    shares.0.combine(shares.1, |a, b| a + b - a * b)
 }
 
-fn comparison(binary: &BinaryExpr, columns: &mut [Column]) -> f64 {
+fn comparison(binary: &BinaryExpr, columns: &mut [Column]) -> Share {
     let (left, right) = (binary.left(), binary.right());
-    let is_constant = |expr| Column::of_expr(expr, columns).is_none();
+    let is_value = |expr| Column::of_expr(expr, columns).is_none_or(|it| it.is_constant);
     let (operand, operator, value) = match binary.op().swap() {
-        _ if is_constant(right) => (left, *binary.op(), right),
-        Some(swapped) if is_constant(left) => (right, swapped, left),
-        _ => {
-            return match binary.op() {
-                Operator::Eq => MATCH_SHARE,
-                Operator::NotEq => 1.0 - MATCH_SHARE,
-                _ => OTHER_SHARE,
-            };
-        }
+        _ if is_value(right) => (left, *binary.op(), right),
+        Some(swapped) if is_value(left) => (right, swapped, left),
+        _ if *binary.op() == Operator::Eq => return Share::of(MATCH_SHARE),
+        _ if *binary.op() == Operator::NotEq => return Share::of(1.0 - MATCH_SHARE),
+        _ => return Share::of(OTHER_SHARE),
     };
-    let value = literal_number(value);
     match operator {
-        Operator::Eq | Operator::IsNotDistinctFrom => {
-            let share = one_of(operand, 1, columns);
-            if let (Some(column), Some(value)) = (column_of(operand, columns), value) {
-                column.narrow(between(value, value));
-            }
-            share
-        }
+        Operator::Eq | Operator::IsNotDistinctFrom => equality(operand, value, columns),
         Operator::NotEq | Operator::IsDistinctFrom => none_of(operand, 1, columns),
         Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
-            threshold(operand, operator, value, columns).unwrap_or(THRESHOLD_SHARE)
+            let column = column_of(operand, columns);
+            threshold(column, operator, literal_number(value))
         }
-        _ => OTHER_SHARE,
+        _ => Share::of(OTHER_SHARE),
     }
 }
 
-fn threshold(
-    operand: &PhysicalExprRef,
-    operator: Operator,
-    value: Option<f64>,
-    columns: &mut [Column],
-) -> Option<f64> {
-    let (column, value) = (column_of(operand, columns)?, value?);
-    let step = f64::from(column.range?.is_whole);
-    column.narrow(match operator {
-        Operator::Lt => between(f64::MIN, value - step),
-        Operator::LtEq => between(f64::MIN, value),
-        Operator::Gt => between(value + step, f64::MAX),
-        _ => between(value, f64::MAX),
-    })
+fn equality(operand: &PhysicalExprRef, value: &PhysicalExprRef, columns: &mut [Column]) -> Share {
+    let (share, is_constant) = (one_of(operand, 1, columns), is_constant(value, columns));
+    if let Some(column) = column_of(operand, columns) {
+        if let Some(value) = literal_number(value) {
+            column.narrow(between(value, value));
+        }
+        // A guessed share must not make an ordinary look-up by key seem a product.
+        let is_whole_value = column.is_integer || as_cast(operand).is_none();
+        if is_constant && is_whole_value && column.inferred_distinct.is_some() {
+            column.pin();
+        }
+    }
+    share
+}
+
+fn threshold(mut column: Option<&mut Column>, operator: Operator, value: Option<f64>) -> Share {
+    let narrowed = column.as_mut().zip(value).and_then(|(column, value)| {
+        let step = f64::from(column.range?.is_whole);
+        column.narrow(match operator {
+            Operator::Lt => between(f64::MIN, value - step),
+            Operator::LtEq => between(f64::MIN, value),
+            Operator::Gt => between(value + step, f64::MAX),
+            _ => between(value, f64::MAX),
+        })
+    });
+    // An integer without statistics is often a key or a rank, of which `<` picks the first few.
+    let may_pick_few = matches!(operator, Operator::Lt | Operator::LtEq)
+        && column.is_some_and(|column| column.is_integer);
+    let guess = Share::between((!may_pick_few).then_some(THRESHOLD_SHARE), THRESHOLD_SHARE);
+    narrowed.map_or(guess, Share::of)
 }
 
 /// The share of rows in which `operand` has one of `count` given values.
-fn one_of(operand: &PhysicalExprRef, count: usize, columns: &mut [Column]) -> f64 {
+fn one_of(operand: &PhysicalExprRef, count: usize, columns: &mut [Column]) -> Share {
     let count = count as f64;
     let guess = count / (count - 1.0 + 1.0 / MATCH_SHARE);
-    let share = Column::of_expr(operand, columns).map_or(guess, |column| {
-        let is_whole = column.range.is_some_and(|range| range.is_whole);
+    let share = Column::of_expr(operand, columns).map_or(Share::of(guess), |mut column| {
+        column.examine();
         let even_share = count / column.domain;
-        match column.is_counted || is_whole {
+        let high = match column.is_counted || column.range.is_some_and(|range| range.is_whole) {
             true => even_share,
             false => even_share.max(guess),
-        }
+        };
+        // An integer without statistics is often a key, of which a filter picks a few.
+        let low = column.inferred_distinct.map(|distinct| count / distinct);
+        Share::between(low.or((!column.is_integer).then_some(guess)), high)
     });
     if let Some(column) = column_of(operand, columns) {
         column.distinct = column.distinct.min(count.max(1.0));
@@ -124,19 +184,21 @@ fn one_of(operand: &PhysicalExprRef, count: usize, columns: &mut [Column]) -> f6
     share
 }
 
-fn none_of(operand: &PhysicalExprRef, count: usize, columns: &[Column]) -> f64 {
+fn none_of(operand: &PhysicalExprRef, count: usize, columns: &[Column]) -> Share {
     // The listed values may well not occur at all.
-    (1.0 - one_of(operand, count, &mut columns.to_vec())).max(OTHER_SHARE)
+    Share::of((1.0 - one_of(operand, count, &mut columns.to_vec()).high).max(OTHER_SHARE))
 }
 
 fn between(min: f64, max: f64) -> Range {
-    Range {
-        min,
-        max,
-        is_whole: false,
-    }
+    Range::new(min, max, &DataType::Float64)
 }
 
-fn column_of<'a>(expr: &PhysicalExprRef, columns: &'a mut [Column]) -> Option<&'a mut Column> {
-    columns.get_mut(index_beneath_casts(expr)?)
+/// The column that `expr` is, or is a cast of, with its sample taken in.
+fn column_of<'a>(mut expr: &PhysicalExprRef, columns: &'a mut [Column]) -> Option<&'a mut Column> {
+    while let Some((operand, _)) = as_cast(expr) {
+        expr = operand;
+    }
+    let column = columns.get_mut(expr.downcast_ref::<expressions::Column>()?.index())?;
+    column.examine();
+    Some(column)
 }

@@ -6,7 +6,9 @@
 use super::column::Column;
 use super::filter::MATCH_SHARE;
 
+/// The effect of a join's keys.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct KeyMatch {
     /// The share of all pairs of rows that match.
     pub pairs: f64,
@@ -17,8 +19,9 @@ pub struct KeyMatch {
 }
 
 impl KeyMatch {
+    /// For these pairs of a left and a right column.
     pub fn of(keys: &mut [[Column; 2]]) -> Self {
-        let sources = |key: &[Column; 2]| key.map(|column| column.source.id);
+        let sources = |key: &[Column; 2]| [key[0].source.id, key[1].source.id];
         keys.sort_by_key(sources);
         let is_counted = keys.iter().flatten().any(|column| column.is_counted);
         let mut total = Self {
@@ -69,8 +72,8 @@ impl Overlap {
     fn of(key: &[[Column; 2]], side: usize) -> Self {
         let (mut rows, mut domain, mut distinct) = (1.0, 1.0, 1.0);
         for pair in key {
-            let column = pair[side];
-            let mut inside = column;
+            let column = &pair[side];
+            let mut inside = column.clone();
             let share = pair[1 - side].range.and_then(|range| inside.narrow(range));
             // A filter on a calendar picks days on which something happened, so what a filter has
             // left is taken to lie in the overlap, as far as it fits.

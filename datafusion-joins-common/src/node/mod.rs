@@ -147,6 +147,11 @@ pub trait NodeProperties: ExecutionPlan {
     fn as_hash_join(&self) -> Option<&HashJoinExec> {
         None
     }
+
+    /// For any other node that wraps a plan, that plan. The node's rows are estimated by it.
+    fn wrapped_plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
+        None
+    }
 }
 
 impl FilterPath {

@@ -121,6 +121,11 @@ impl NodeRegistry {
     pub fn as_hash_join<'a>(&self, node: &'a dyn ExecutionPlan) -> Option<&'a HashJoinExec> {
         self.get(node)?.as_hash_join()
     }
+
+    /// See [`NodeProperties::wrapped_plan`].
+    pub fn wrapped_plan(&self, node: &dyn ExecutionPlan) -> Option<Arc<dyn ExecutionPlan>> {
+        self.get(node)?.wrapped_plan()
+    }
 }
 
 impl ConfigExtension for NodeRegistry {

@@ -1,12 +1,11 @@
 //! What feeds one side of a join.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_bucket_join::BucketScanExec;
-use datafusion_joins_common::estimate::estimated_size;
+use datafusion_joins_common::estimate::Estimator;
 use datafusion_replicated_read::ReplicatedReadExec;
 
 use super::Plan;
@@ -26,7 +25,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub(super) fn of(input: &Plan, options: &ConfigOptions) -> Self {
+    pub(super) fn of(input: &Plan, estimator: &mut Estimator) -> Self {
         let mut sources = Vec::new();
         let _ = input.apply(|node| {
             if node.children().is_empty() && !sources.contains(&source(node.as_ref())) {
@@ -34,7 +33,10 @@ impl Input {
             }
             Ok(TreeNodeRecursion::Continue)
         });
-        let (estimated_rows, estimated_bytes) = estimated_size(input, options).unzip();
+        let size = estimator
+            .of(input)
+            .map(|it| (it.rows as usize, it.bytes() as usize));
+        let (estimated_rows, estimated_bytes) = size.unzip();
         Self {
             sources,
             estimated_rows,

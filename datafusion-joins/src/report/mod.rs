@@ -34,6 +34,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::DataFrame;
 use datafusion_join_watchdog::{Finding, JoinWatchdogConfig, Reason, review};
+use datafusion_joins_common::estimate::Estimator;
 use datafusion_replicated_read::replication_verdicts;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 use futures::TryStreamExt;
@@ -78,12 +79,17 @@ pub fn describe_joins(
     options: &ConfigOptions,
 ) -> Result<Vec<JoinRow>> {
     let verdicts = replication_verdicts(plan, options)?;
+    let mut estimator = Estimator::new(options);
     let mut joins = Vec::new();
     plan.apply(|node| {
         if node.name().ends_with("JoinExec") && node.children().len() == 2 {
             let verdict = verdicts.iter().find(|it| Arc::ptr_eq(&it.join, node));
             let declined = verdict.and_then(|verdict| verdict.declined.clone());
-            joins.push(JoinRow::of(node, advice::notes_on(node, declined), options));
+            joins.push(JoinRow::of(
+                node,
+                advice::notes_on(node, declined),
+                &mut estimator,
+            ));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

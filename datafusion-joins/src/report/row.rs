@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion_joins_common::estimate::Estimator;
 use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
 
 use super::{Input, Measured, Note, Plan, hash_join, input};
@@ -48,7 +48,7 @@ pub enum Strategy {
 }
 
 impl JoinRow {
-    pub(super) fn of(node: &Plan, notes: Vec<Note>, options: &ConfigOptions) -> Self {
+    pub(super) fn of(node: &Plan, notes: Vec<Note>, estimator: &mut Estimator) -> Self {
         let (join_type, keys) = type_and_keys(node).unzip();
         let sql = |key: &PhysicalExprRef| fmt_sql(key.as_ref()).to_string();
         let keys = keys.unwrap_or_default().iter();
@@ -65,8 +65,8 @@ impl JoinRow {
                 .map(|(build, probe)| (sql(build), sql(probe)))
                 .collect(),
             strategy,
-            build: Input::of(build, options),
-            probe: Input::of(probe, options),
+            build: Input::of(build, estimator),
+            probe: Input::of(probe, estimator),
             measured: Measured::of(node),
             notes,
         }

@@ -22,7 +22,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ExecutionPlan, PlanProperties, ReplaceChildrenOptions, StatisticsArgs, StatisticsContext,
 };
-use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::node::{NodeProperties, NodeRegistry};
 use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 
@@ -218,6 +218,12 @@ pub(crate) fn with_runtime(task: &TaskContext, runtime: RuntimeEnv) -> Arc<TaskC
         task.window_functions().clone(),
         Arc::new(runtime),
     ))
+}
+
+impl NodeProperties for ReplicatedReadExec {
+    fn wrapped_plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
+        Some(self.input.clone())
+    }
 }
 
 impl ExecutionPlan for ReplicatedReadExec {

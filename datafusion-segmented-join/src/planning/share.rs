@@ -8,6 +8,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::estimate::Estimator;
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::repair::replace_inputs;
 
@@ -27,7 +28,8 @@ pub fn replace_build_sides(
     options: &ConfigOptions,
     replacement: &mut Replacement<'_>,
 ) -> Result<Plan> {
-    rewrite(plan, Needs::ROOT, options, replacement)
+    let mut estimator = Estimator::new(options);
+    rewrite(plan, Needs::ROOT, options, &mut estimator, replacement)
 }
 
 #[recursive::recursive]
@@ -35,6 +37,7 @@ fn rewrite(
     plan: Plan,
     needs: Needs,
     options: &ConfigOptions,
+    estimator: &mut Estimator,
     replacement: &mut Replacement<'_>,
 ) -> Result<Plan> {
     let mut node = plan.clone();
@@ -43,7 +46,7 @@ fn rewrite(
     {
         let join = join
             .builder()
-            .with_new_children(vec![build, probe_side(&plan, join, needs)?])?
+            .with_new_children(vec![build, probe_side(&plan, join, needs, estimator)?])?
             .with_partition_mode(PartitionMode::CollectLeft)
             .recompute_properties()
             .build()?;
@@ -55,19 +58,30 @@ fn rewrite(
     let (nodes, mut inputs) = (NodeRegistry::of(options), Vec::new());
     for (position, input) in node.children().into_iter().enumerate() {
         let needs = needs.of_input(node.as_ref(), position, nodes);
-        inputs.push(rewrite(input.clone(), needs, options, replacement)?);
+        inputs.push(rewrite(
+            input.clone(),
+            needs,
+            options,
+            estimator,
+            replacement,
+        )?);
     }
     // Where the plan cannot be repaired, the joins beneath keep their build sides.
     Ok(replace_inputs(&node, inputs, nodes)?.unwrap_or(plan))
 }
 
 /// Rows leave such a join as they came, so keeping the exchange keeps what the ancestors rely on.
-fn probe_side(plan: &Plan, join: &HashJoinExec, needs: Needs) -> Result<Plan> {
+fn probe_side(
+    plan: &Plan,
+    join: &HashJoinExec,
+    needs: Needs,
+    estimator: &mut Estimator,
+) -> Result<Plan> {
     let drops_exchange = join.mode == PartitionMode::Partitioned
         && !needs.order_of(plan)
         && match needs.partitioning {
             Partitions::Any => true,
-            Partitions::Restorable => is_selective(plan)?,
+            Partitions::Restorable => is_selective(join, estimator),
             Partitions::Fixed => false,
         };
     match drops_exchange {

@@ -22,10 +22,9 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
-};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::estimate::{Estimator, JoinSpec};
 use datafusion_joins_common::node::{NodeRegistry, Reliance};
 use datafusion_joins_common::repair::{replace_inputs, sorted_for};
 
@@ -41,12 +40,18 @@ pub fn use_segmented_joins(
     if !SegmentedJoinConfig::of(options).enabled {
         return Ok(plan);
     }
-    rewrite(plan, Needs::ROOT, NodeRegistry::of(options))
+    let mut estimator = Estimator::new(options);
+    rewrite(plan, Needs::ROOT, NodeRegistry::of(options), &mut estimator)
 }
 
 // Plans can be thousands of nodes deep.
 #[recursive::recursive]
-fn rewrite(plan: Plan, needs: Needs, nodes: &NodeRegistry) -> Result<Plan> {
+fn rewrite(
+    plan: Plan,
+    needs: Needs,
+    nodes: &NodeRegistry,
+    estimator: &mut Estimator,
+) -> Result<Plan> {
     let relax = |join: &SegmentedHashJoinExec| -> Result<Plan> {
         Ok(Arc::new(join.with_output_guarantees(Guarantees {
             order: needs.order_of(&plan),
@@ -54,7 +59,7 @@ fn rewrite(plan: Plan, needs: Needs, nodes: &NodeRegistry) -> Result<Plan> {
         })?))
     };
     let node = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-        match shared_inputs(&plan, join, needs, nodes)? {
+        match shared_inputs(&plan, join, needs, nodes, estimator)? {
             Some(inputs) => {
                 let shared = SegmentedHashJoinExec::shared(
                     &join.builder().with_new_children(inputs)?.build()?,
@@ -83,6 +88,7 @@ fn rewrite(plan: Plan, needs: Needs, nodes: &NodeRegistry) -> Result<Plan> {
                 input.clone(),
                 needs.of_input(node.as_ref(), position, nodes),
                 nodes,
+                estimator,
             )
         });
     let inputs: Vec<Plan> = inputs.collect::<Result<_>>()?;
@@ -100,6 +106,7 @@ fn shared_inputs(
     join: &HashJoinExec,
     needs: Needs,
     nodes: &NodeRegistry,
+    estimator: &mut Estimator,
 ) -> Result<Option<Vec<Plan>>> {
     let (left, right) = (join.left(), join.right());
     if join.mode != PartitionMode::Partitioned {
@@ -114,7 +121,7 @@ fn shared_inputs(
     let is_worth_it = match needs.partitioning {
         _ if needs.order_of(plan) => false,
         Partitions::Any => costs_exchange(left, nodes) || costs_exchange(right, nodes),
-        Partitions::Restorable => is_selective(plan)?,
+        Partitions::Restorable => is_selective(join, estimator),
         Partitions::Fixed => false,
     };
     let partitions = plan.output_partitioning().partition_count();
@@ -174,22 +181,14 @@ fn costs_exchange(mut input: &Plan, nodes: &NodeRegistry) -> bool {
 }
 
 /// Whether the join is estimated to emit less than half the rows that its exchanges move.
-pub(super) fn is_selective(join: &Plan) -> Result<bool> {
-    let context = StatisticsContext::new();
-    let rows = |plan: &Plan| -> Result<Option<usize>> {
-        Ok(context
-            .compute(plan.as_ref(), &StatisticsArgs::new())?
-            .num_rows
-            .get_value()
-            .copied())
+pub(super) fn is_selective(join: &HashJoinExec, estimator: &mut Estimator) -> bool {
+    let Some([left, right]) = estimator.of_inputs(join) else {
+        return false;
     };
-    let mut moved = 0usize;
-    for input in join
-        .children()
-        .into_iter()
-        .filter(|input| as_hash_exchange(input).is_some())
-    {
-        moved = moved.saturating_add(rows(input)?.unwrap_or(0));
-    }
-    Ok(rows(join)?.is_some_and(|emitted| emitted < moved / 2))
+    let inputs = [(join.left(), left.rows), (join.right(), right.rows)].into_iter();
+    let exchanges = inputs.filter(|(input, _)| as_hash_exchange(input).is_some());
+    let moved: f64 = exchanges.map(|(_, rows)| rows).sum();
+    // If the larger input's keys do repeat, the exchange above moves about as many rows as its own did.
+    let spec = JoinSpec::from(join);
+    spec.matches([&left, &right]).assuming_unique_keys().rows() < moved / 2.0
 }

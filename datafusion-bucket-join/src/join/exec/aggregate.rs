@@ -16,7 +16,7 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
     ReplaceChildrenOptions, StatisticsArgs,
 };
-use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::node::{NodeProperties, NodeRegistry};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{check, rearranged};
@@ -78,6 +78,12 @@ impl BucketAggregateExec {
             self.schedule.clone(),
             self.nodes.clone(),
         )?))
+    }
+}
+
+impl NodeProperties for BucketAggregateExec {
+    fn wrapped_plan(&self) -> Option<Plan> {
+        Some(self.aggregate.clone())
     }
 }
 

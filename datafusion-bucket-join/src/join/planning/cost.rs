@@ -1,12 +1,12 @@
 //! Says when the plain join is faster.
 
 use datafusion::common::Result;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
 
+use super::Settings;
 use super::schedule::spread;
 use super::survey::Layout;
-use super::{Plan, Settings};
 use crate::join::UnusedLayout;
 use crate::join::layout::Side;
 
@@ -15,26 +15,9 @@ const MIN_BUILD_ROWS: usize = 128 << 10;
 /// The most by which the busiest partition may exceed an even share.
 const MAX_IMBALANCE: f64 = 1.2;
 
-pub fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {
-    let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
-    Ok(statistics.num_rows.get_value().copied())
-}
-
-/// Of a value whose type does not tell.
-const USUAL_WIDTH: usize = 24;
-
-fn row_width(plan: &Plan) -> usize {
-    let schema = plan.schema();
-    let widths = schema
-        .fields()
-        .iter()
-        .map(|field| field.data_type().primitive_width());
-    widths.map(|width| width.unwrap_or(USUAL_WIDTH)).sum()
-}
-
 pub struct Sizes {
     rows: [Option<usize>; 2],
-    widths: [usize; 2],
+    bytes: [Option<usize>; 2],
     /// How many copies of the build side a plain join sends, if the probe side then stays.
     copies_sent: Option<usize>,
     /// Whether DataFusion found the build side small, which it may know by bytes alone.
@@ -46,13 +29,15 @@ impl Sizes {
     pub fn of(join: &HashJoinExec, settings: &Settings) -> Result<Self> {
         let is_broadcast =
             join.mode == PartitionMode::CollectLeft && join.maintains_input_order()[1];
+        let inputs = [join.left(), join.right()].map(|input| settings.estimate(input));
+        let inputs = inputs.each_ref().map(Option::as_deref);
         Ok(Self {
-            widths: [row_width(join.left()), row_width(join.right())],
+            bytes: inputs.map(|input| Some(input?.bytes() as usize)),
             copies_sent: match (settings.replica)(join)? {
                 Some(_) => Some(0),
                 None => is_broadcast.then_some(settings.workers),
             },
-            rows: [estimated_rows(join.left())?, estimated_rows(join.right())?],
+            rows: inputs.map(|input| Some(input?.rows as usize)),
             is_collected: join.mode == PartitionMode::CollectLeft,
             partitions: join.properties().partitioning.partition_count(),
         })
@@ -106,7 +91,7 @@ impl Sizes {
     /// Whether routing a side moves more bytes between machines than the plain join. It never moves
     /// more than a shuffle of both sides.
     fn moves_more(&self, routed: Side) -> bool {
-        let bytes = |side: Side| Some(self.rows(side)?.saturating_mul(self.widths[side as usize]));
+        let bytes = |side: Side| self.bytes[side as usize];
         self.copies_sent.is_some_and(|copies| match routed {
             Side::Build => copies == 0,
             Side::Probe => {

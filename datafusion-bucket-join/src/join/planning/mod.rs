@@ -8,6 +8,8 @@ mod schedule;
 mod strategy;
 mod survey;
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -16,6 +18,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::estimate::{Estimate, Estimator};
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::SegmentedJoinConfig;
 
@@ -52,6 +55,7 @@ pub fn use_bucket_joins_across(
         workers: workers.max(1),
         replica,
         nodes: NodeRegistry::of(options).clone(),
+        estimator: RefCell::new(Estimator::new(options)),
         shares_large_tables: workers <= 1 && segmented.is_some_and(|config| config.enabled),
     };
     rewrite::rewrite(&survey::survey(&plan, &settings)?, &settings)
@@ -63,6 +67,13 @@ struct Settings {
     workers: usize,
     replica: Replicator,
     nodes: NodeRegistry,
+    estimator: RefCell<Estimator>,
     /// Whether a plain join builds one table for all partitions, however large.
     shares_large_tables: bool,
+}
+
+impl Settings {
+    fn estimate(&self, plan: &Plan) -> Option<Rc<Estimate>> {
+        self.estimator.borrow_mut().of(plan)
+    }
 }

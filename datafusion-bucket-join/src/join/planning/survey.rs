@@ -12,7 +12,6 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use super::cost::estimated_rows;
 use super::strategy::{Strategy, choose};
 use super::{Plan, Settings};
 use crate::join::layout::Key;
@@ -144,7 +143,7 @@ fn of_plain_join(join: &HashJoinExec, probe: &Node, settings: &Settings) -> Opti
     let follows_probe = join.maintains_input_order()[1];
     // A larger table may spill, and each group of buckets would then read it again.
     const MAX_SHARED_ROWS: usize = 1 << 20;
-    let rows = estimated_rows(join.left()).ok().flatten();
+    let rows = settings.estimate(join.left()).map(|it| it.rows as usize);
     let is_modest = settings.config.force || rows.is_some_and(|rows| rows <= MAX_SHARED_ROWS);
     let is_shared = join.mode == PartitionMode::CollectLeft
         || settings.shares_large_tables && is_modest
@@ -199,11 +198,12 @@ fn of_aggregate(
     if trial.schema() != last.schema() {
         return Ok(None);
     }
+    let groups = settings
+        .estimate(&node.plan)
+        .map_or(usize::MAX, |it| it.rows as usize);
     let layout = Layout {
         key,
-        table_rows: input
-            .table_rows
-            .max(estimated_rows(&node.plan)?.unwrap_or(usize::MAX)),
+        table_rows: input.table_rows.max(groups),
         ..input.clone()
     };
     Ok(Some((Role::Aggregate(Box::new(whole)), layout)))

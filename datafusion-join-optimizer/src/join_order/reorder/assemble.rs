@@ -12,13 +12,13 @@ use datafusion::physical_plan::joins::HashJoinExecBuilder;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::graph::{Condition, Graph, Order, Relation, Set, contains};
+use super::graph::{JoinGraph, JoinPredicate, JoinTree, Relation, RelationSet, contains};
 use super::search::Search;
 use crate::join_order::{Plan, cost};
 
 pub struct Assembler<'a> {
-    pub graph: &'a Graph,
-    pub order: Order,
+    pub graph: &'a JoinGraph,
+    pub order: JoinTree,
     pub search: Search<'a>,
     pub options: &'a ConfigOptions,
 }
@@ -40,49 +40,49 @@ impl Assembler<'_> {
         Ok(Arc::new(named))
     }
 
-    fn part(&mut self, set: Set) -> Result<Part> {
+    fn part(&mut self, set: RelationSet) -> Result<Part> {
         match self.graph.single(set) {
             Some(relation) => self.relation(relation, set),
             None => self.join(self.order[&set], set ^ self.order[&set]),
         }
     }
 
-    fn relation(&self, relation: &Relation, set: Set) -> Result<Part> {
+    fn relation(&self, relation: &Relation, set: RelationSet) -> Result<Part> {
         self.live_columns(&relation.plan, set, |slot| {
             Ok(self.graph.slots[slot].expr.clone())
         })
     }
 
-    fn join(&mut self, a: Set, b: Set) -> Result<Part> {
+    fn join(&mut self, a: RelationSet, b: RelationSet) -> Result<Part> {
         let graph = self.graph;
         let sets = self.search.sides(a, b);
         let inputs = [self.part(sets[0])?, self.part(sets[1])?];
-        let attached = (0..2).find_map(|side| Some((side, graph.attachment(sets[side])?)));
-        let (join_type, keys, conditions): (_, Vec<_>, Vec<_>) = match attached {
-            Some((side, attachment)) => {
+        let non_inner = (0..2).find_map(|side| Some((side, graph.non_inner(sets[side])?)));
+        let (join_type, keys, predicates): (_, Vec<_>, Vec<_>) = match non_inner {
+            Some((side, non_inner)) => {
                 let key = |&[other, own]: &[usize; 2]| {
                     let other = graph.equal_slot(other, sets[1 - side]).unwrap_or(other);
                     [[own, other], [other, own]][side]
                 };
                 (
-                    [attachment.join_type.swap(), attachment.join_type][side],
-                    attachment.keys.iter().map(key).collect(),
-                    attachment.condition.iter().collect(),
+                    [non_inner.join_type.swap(), non_inner.join_type][side],
+                    non_inner.keys.iter().map(key).collect(),
+                    non_inner.predicate.iter().collect(),
                 )
             }
             None => {
-                let is_due = |it: &&Condition| {
+                let is_due = |it: &&JoinPredicate| {
                     [a | b, a, b].map(|set| contains(set, it.relations)) == [true, false, false]
                 };
                 (
                     JoinType::Inner,
                     graph.keys(sets[0], sets[1]).collect(),
-                    graph.conditions.iter().filter(is_due).collect(),
+                    graph.predicates.iter().filter(is_due).collect(),
                 )
             }
         };
 
-        let filter = join_filter(&conditions, &inputs)?;
+        let filter = join_filter(&predicates, &inputs)?;
         let [build, probe] = inputs;
         let on = (keys.iter()).map(|key| Ok((build.column(key[0])?, probe.column(key[1])?)));
         let on = on.collect::<Result<_>>()?;
@@ -108,7 +108,7 @@ impl Assembler<'_> {
     fn live_columns(
         &self,
         plan: &Plan,
-        set: Set,
+        set: RelationSet,
         expr_of: impl Fn(usize) -> Result<PhysicalExprRef>,
     ) -> Result<Part> {
         let slots = self.graph.live_slots(set);
@@ -140,21 +140,21 @@ fn position(slots: &[usize], slot: usize) -> Result<usize> {
     position.ok_or_else(|| internal_datafusion_err!("reordering joins lost a column"))
 }
 
-fn join_filter(conditions: &[&Condition], inputs: &[Part; 2]) -> Result<Option<JoinFilter>> {
-    if conditions.is_empty() {
+fn join_filter(predicates: &[&JoinPredicate], inputs: &[Part; 2]) -> Result<Option<JoinFilter>> {
+    if predicates.is_empty() {
         return Ok(None);
     }
     let (mut slots, mut sources, mut fields) = (Vec::new(), Vec::new(), Vec::new());
     for (input, side) in inputs.iter().zip([JoinSide::Left, JoinSide::Right]) {
         for (index, slot) in input.slots.iter().enumerate() {
-            if conditions.iter().any(|it| it.slots.contains(slot)) {
+            if predicates.iter().any(|it| it.slots.contains(slot)) {
                 slots.push(*slot);
                 sources.push(ColumnIndex { index, side });
                 fields.push(input.plan.schema().field(index).clone());
             }
         }
     }
-    let expr = conjunction(conditions.iter().map(|condition| condition.expr.clone()));
+    let expr = conjunction(predicates.iter().map(|predicate| predicate.expr.clone()));
     let expr = expr.transform_up(|node| match node.downcast_ref::<Column>() {
         Some(column) => {
             let column = Column::new(column.name(), position(&slots, column.index())?);

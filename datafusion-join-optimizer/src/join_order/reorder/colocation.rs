@@ -4,13 +4,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_joins_common::node::{BucketLayout, NodeRegistry};
 
-use super::graph::Graph;
+use super::graph::JoinGraph;
 
-/// Each relation's layout, with classes for its key.
+/// Each relation's layout, with each key column replaced by its equivalence class.
 pub struct Colocation(Vec<Option<BucketLayout>>);
 
 impl Colocation {
-    pub fn new(graph: &Graph, options: &ConfigOptions) -> Self {
+    pub fn new(graph: &JoinGraph, options: &ConfigOptions) -> Self {
         let layout = |relation: usize| {
             let plan = graph.relations[relation].plan.as_ref();
             let mut layout = NodeRegistry::of(options).bucket_layout(plan, options)?;
@@ -35,12 +35,12 @@ impl Colocation {
     }
 }
 
-fn class_of(graph: &Graph, relation: usize, column: usize) -> Option<usize> {
+fn class_of(graph: &JoinGraph, relation: usize, column: usize) -> Option<usize> {
     let mut slot = graph.slots.iter().position(|slot| {
         slot.relation == relation && slot.expr.downcast_ref().map(Column::index) == Some(column)
     })?;
-    if let Some(attachment) = &graph.relations[relation].attachment {
-        slot = attachment.keys.iter().find(|key| key[1] == slot)?[0];
+    if let Some(non_inner) = &graph.relations[relation].non_inner {
+        slot = non_inner.keys.iter().find(|key| key[1] == slot)?[0];
     }
     graph.classes.iter().position(|it| it.slots.contains(&slot))
 }

@@ -1,4 +1,4 @@
-//! Reads a tree of joins into a [`Graph`].
+//! Reads a tree of joins into a [`JoinGraph`].
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,41 +12,48 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::graph::{Attachment, Class, Condition, Graph, Order, Relation, Set, Slot, only};
+use super::graph::{
+    EquivalenceClass, JoinGraph, JoinPredicate, JoinTree, NonInnerJoin, Relation, RelationSet,
+    Slot, singleton,
+};
 use super::movable::{is_movable, plain_column};
 use crate::join_order::JoinOrderOptions;
 use crate::join_order::Plan;
-use datafusion_joins_common::estimate::{Estimator, Pairing, kept_by, width_of};
+use datafusion_joins_common::estimate::{Estimator, JoinSpec, selectivity, width_of};
 
-/// The group of movable joins that ends in `plan`. `None` if there is none, or a [`Graph`] cannot
+/// The group of movable joins that ends in `plan`. `None` if there is none, or a [`JoinGraph`] cannot
 /// express it.
-pub fn flatten(plan: &Plan, config: &JoinOrderOptions, estimator: &mut Estimator) -> Option<Graph> {
+pub fn flatten(
+    plan: &Plan,
+    config: &JoinOrderOptions,
+    estimator: &mut Estimator,
+) -> Option<JoinGraph> {
     if !is_movable(plan, config, estimator) {
         return None;
     }
-    let mut reader = Reader {
+    let mut builder = GraphBuilder {
         config,
         estimator,
-        graph: Graph {
+        graph: JoinGraph {
             relations: Vec::new(),
             slots: Vec::new(),
             classes: Vec::new(),
-            conditions: Vec::new(),
+            predicates: Vec::new(),
             output: Vec::new(),
-            written: Order::new(),
+            written: JoinTree::new(),
         },
         equalities: Vec::new(),
         names: HashSet::new(),
         joins: 0,
     };
-    reader.graph.output = reader.read(plan)?.slots;
-    reader.finish()
+    builder.graph.output = builder.read(plan)?.slots;
+    builder.finish()
 }
 
-struct Reader<'a> {
+struct GraphBuilder<'a> {
     config: &'a JoinOrderOptions,
     estimator: &'a mut Estimator,
-    graph: Graph,
+    graph: JoinGraph,
     equalities: Vec<[usize; 2]>,
     names: HashSet<String>,
     joins: u32,
@@ -54,16 +61,16 @@ struct Reader<'a> {
 
 /// A node of the written tree.
 struct Part {
-    relations: Set,
+    relations: RelationSet,
     /// The slot of each of its columns.
     slots: Vec<usize>,
 }
 
-impl Reader<'_> {
+impl GraphBuilder<'_> {
     #[recursive::recursive]
     fn read(&mut self, plan: &Plan) -> Option<Part> {
-        // A join beyond the last bit of a `Set` starts a group of its own.
-        if self.joins + 1 == Set::BITS || !is_movable(plan, self.config, self.estimator) {
+        // A `RelationSet` has a bit for each relation, so further joins start a group of their own.
+        if self.joins + 1 == RelationSet::BITS || !is_movable(plan, self.config, self.estimator) {
             self.relation(plan)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             self.projection(projection)
@@ -81,17 +88,18 @@ impl Reader<'_> {
                 relation,
                 expr: Arc::new(Column::new(field.name(), index)),
                 name: field.name().clone(),
-                column: estimate.columns[index],
+                column: estimate.columns[index].clone(),
+                width: width_of(field.data_type()),
             })
         });
         let slots = slots.collect();
         self.graph.relations.push(Relation {
             plan: plan.clone(),
             estimate,
-            attachment: None,
+            non_inner: None,
         });
         Some(Part {
-            relations: only(relation),
+            relations: singleton(relation),
             slots,
         })
     }
@@ -113,7 +121,7 @@ impl Reader<'_> {
             }
             // A cast keeps nulls, so it can be made before any join.
             let operand = &self.graph.slots[slot];
-            let mut cast = Slot {
+            let cast = Slot {
                 relation: operand.relation,
                 expr: (item
                     .expr
@@ -121,9 +129,9 @@ impl Reader<'_> {
                     .with_new_children(vec![operand.expr.clone()]))
                 .ok()?,
                 name: item.alias.clone(),
-                column: operand.column,
+                column: operand.column.clone(),
+                width: width_of(&item.expr.data_type(&schema).ok()?),
             };
-            cast.column.width = width_of(&item.expr.data_type(&schema).ok()?);
             let is_same = |it: &Slot| it.relation == cast.relation && it.expr.eq(&cast.expr);
             let known = self.graph.slots.iter().position(is_same);
             Some(known.unwrap_or_else(|| self.add(cast)))
@@ -135,12 +143,12 @@ impl Reader<'_> {
     }
 
     fn join(&mut self, join: &HashJoinExec) -> Option<Part> {
-        let attached_side = match join.join_type {
+        let non_inner_side = match join.join_type {
             JoinType::Inner => None,
             JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti => Some(1),
             _ => Some(0),
         };
-        let mut input = |side, plan| match attached_side == Some(side) {
+        let mut input = |side, plan| match non_inner_side == Some(side) {
             true => self.relation(plan),
             false => self.read(plan),
         };
@@ -154,24 +162,24 @@ impl Reader<'_> {
             Some(filter) => Some(self.over_slots(filter, &inputs)?),
             None => None,
         };
-        match attached_side {
+        match non_inner_side {
             None => {
                 self.equalities.extend(keys);
                 for term in filter.iter().flat_map(split_conjunction) {
-                    self.graph.conditions.push(self.condition(term));
+                    self.graph.predicates.push(self.predicate(term));
                 }
             }
             Some(side) => {
                 let [left, right] = self.estimator.of_inputs(join)?;
-                let pairing = Pairing::new([&left, &right], &join.on, join.filter());
-                let attachment = Attachment {
+                let rows = JoinSpec::from(join).matches([&left, &right]).rows();
+                let non_inner = NonInnerJoin {
                     join_type: [join.join_type.swap(), join.join_type][side],
                     keys: keys.iter().map(|key| [key[1 - side], key[side]]).collect(),
-                    condition: filter.map(|filter| self.condition(&filter)),
-                    factor: pairing.rows(join.join_type) / [right, left][side].rows,
+                    predicate: filter.map(|filter| self.predicate(&filter)),
+                    fan_out: rows / [right, left][side].rows,
                 };
                 let relation = inputs[side].relations.ilog2() as usize;
-                self.graph.relations[relation].attachment = Some(attachment);
+                self.graph.relations[relation].non_inner = Some(non_inner);
             }
         }
 
@@ -202,45 +210,50 @@ impl Reader<'_> {
         Some(renumbered.ok()?.data)
     }
 
-    fn condition(&self, expr: &PhysicalExprRef) -> Condition {
+    fn predicate(&self, expr: &PhysicalExprRef) -> JoinPredicate {
         let slots: Vec<_> = collect_columns(expr).iter().map(Column::index).collect();
-        let mut columns: Vec<_> = self.graph.slots.iter().map(|slot| slot.column).collect();
-        Condition {
+        let columns = self.graph.slots.iter().map(|slot| slot.column.clone());
+        JoinPredicate {
             expr: expr.clone(),
             relations: self.relations_of(slots.iter().copied()),
             slots,
-            share: kept_by(expr, &mut columns),
+            selectivity: selectivity(expr, columns.collect()),
         }
     }
 
-    fn relations_of(&self, slots: impl Iterator<Item = usize>) -> Set {
-        slots.fold(0, |set, slot| set | only(self.graph.slots[slot].relation))
+    fn relations_of(&self, slots: impl Iterator<Item = usize>) -> RelationSet {
+        slots.fold(0, |set, slot| {
+            set | singleton(self.graph.slots[slot].relation)
+        })
     }
 
-    fn finish(mut self) -> Option<Graph> {
+    fn finish(mut self) -> Option<JoinGraph> {
         self.graph.classes = self.classes();
-        // A condition is tested by the inner join that brings its relations together. These shapes
-        // have none such. DataFusion's own rules leave few of them.
-        let attached = self.graph.attachments().fold(0, |set, (own, _)| set | own);
-        let is_between_inner = |set: Set| set.count_ones() >= 2 && set & attached == 0;
-        let is_plain = |class: &Class| {
+        // A predicate or key is tested by the inner join that brings its relations together. So the
+        // group is declined if one reads a single relation, or the optional side of an outer join.
+        let non_inner = self
+            .graph
+            .non_inner_joins()
+            .fold(0, |set, (own, _)| set | own);
+        let is_between_inner = |set: RelationSet| set.count_ones() >= 2 && set & non_inner == 0;
+        let is_plain = |class: &EquivalenceClass| {
             class.slots.len() == 1
                 || class.slots.len() == class.relations.count_ones() as usize
                     && is_between_inner(class.relations)
         };
-        let mut conditions = self.graph.conditions.iter();
+        let mut predicates = self.graph.predicates.iter();
         (self.graph.classes.iter().all(is_plain)
-            && conditions.all(|condition| is_between_inner(condition.relations)))
+            && predicates.all(|predicate| is_between_inner(predicate.relations)))
         .then_some(self.graph)
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self) -> Vec<EquivalenceClass> {
         let graph = &self.graph;
-        let attachment_keys = || {
-            let attachments = graph.attachments();
-            attachments.flat_map(|(own, it)| it.keys.iter().map(move |&[slot, _]| (own, slot)))
+        let non_inner_keys = || {
+            let non_inner_joins = graph.non_inner_joins();
+            non_inner_joins.flat_map(|(own, it)| it.keys.iter().map(move |&[slot, _]| (own, slot)))
         };
-        let lone_keys = attachment_keys().map(|(_, slot)| [slot; 2]);
+        let lone_keys = non_inner_keys().map(|(_, slot)| [slot; 2]);
         let mut groups: Vec<Vec<usize>> = Vec::new();
         for pair in self.equalities.iter().copied().chain(lone_keys) {
             let touched = groups.extract_if(.., |group| pair.iter().any(|it| group.contains(it)));
@@ -254,8 +267,8 @@ impl Reader<'_> {
             slots.dedup();
             let relations = self.relations_of(slots.iter().copied());
             let counted = (slots.iter().copied()).filter(|&it| graph.slots[it].column.is_counted);
-            let keyed = attachment_keys().filter(|(_, slot)| slots.contains(slot));
-            Class {
+            let keyed = non_inner_keys().filter(|(_, slot)| slots.contains(slot));
+            EquivalenceClass {
                 relations,
                 counted: self.relations_of(counted),
                 users: keyed.fold(relations, |set, (own, _)| set | own),

@@ -1,4 +1,4 @@
-//! A group of adjacent joins, without their order: relations, and conditions between them.
+//! The join graph of adjacent joins: relations, and the predicates between them, in no order.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,20 +10,21 @@ use crate::join_order::Plan;
 use datafusion_joins_common::estimate::{Column, Estimate};
 
 /// Relations, one bit each.
-pub type Set = u64;
+pub type RelationSet = u64;
 
-/// An order of joins: for each set of relations that it forms, one of the two that it is made of.
-pub type Order = HashMap<Set, Set>;
+/// A join order. Maps the relations beneath each join to those beneath one of its two inputs.
+pub type JoinTree = HashMap<RelationSet, RelationSet>;
 
-pub struct Graph {
+pub struct JoinGraph {
     pub relations: Vec<Relation>,
     pub slots: Vec<Slot>,
-    pub classes: Vec<Class>,
+    pub classes: Vec<EquivalenceClass>,
     /// What inner joins test besides their keys. Each spans two relations or more.
-    pub conditions: Vec<Condition>,
+    pub predicates: Vec<JoinPredicate>,
     /// The slots that the group puts out.
     pub output: Vec<usize>,
-    pub written: Order,
+    /// The order in which the plan had its joins.
+    pub written: JoinTree,
 }
 
 /// An input of the group.
@@ -31,24 +32,24 @@ pub struct Relation {
     pub plan: Plan,
     pub estimate: Rc<Estimate>,
     /// `None` for an input of an inner join.
-    pub attachment: Option<Attachment>,
+    pub non_inner: Option<NonInnerJoin>,
 }
 
-/// How the subquery of a semi or anti join, or the optional side of an outer join, is joined.
+/// The semi, anti or outer join that brings in a relation, as its subquery or its optional side.
 ///
-/// Each of these treats one row of its other input at a time, and so gives the same result before
-/// an inner join as after it. It may be attached to any set that has the columns that it reads.
-pub struct Attachment {
+/// Such a join treats each row of its other input alone, so it commutes with inner joins. Its other
+/// input may be any set of relations that has the columns that it reads.
+pub struct NonInnerJoin {
     /// `LeftSemi`, `LeftAnti` or `Left`, with this relation on the right.
     pub join_type: JoinType,
     /// Pairs of a slot of the other input and one of this relation.
     pub keys: Vec<[usize; 2]>,
-    pub condition: Option<Condition>,
+    pub predicate: Option<JoinPredicate>,
     /// Rows that come out for each row of the other input.
-    pub factor: f64,
+    pub fan_out: f64,
 }
 
-/// A column of one relation.
+/// A column of one relation. The graph refers to it by its index in `slots`, which no order changes.
 pub struct Slot {
     pub relation: usize,
     /// Over the relation's own schema.
@@ -56,72 +57,74 @@ pub struct Slot {
     /// Unique in the group, because DataFusion pushes filters down by name.
     pub name: String,
     pub column: Column,
+    /// As in [`Size`](crate::join_order::cost::Size).
+    pub width: f64,
 }
 
-/// Slots that the keys of inner joins make equal, so that any stands for the others. Each is of
-/// another relation, and the one with the most rows to scan comes first.
-pub struct Class {
+/// Slots that the keys of inner joins make equal, so that any can stand for the others. No two are
+/// of one relation, and the slot of the relation that scans the most rows comes first.
+pub struct EquivalenceClass {
     pub slots: Vec<usize>,
-    pub relations: Set,
-    /// Those whose slot has statistics.
-    pub counted: Set,
-    /// `relations`, and the attachments that have one of the slots as a key.
-    pub users: Set,
+    pub relations: RelationSet,
+    /// The relations whose statistics bound their slot's distinct values.
+    pub counted: RelationSet,
+    /// `relations`, and those whose non-inner join has one of the slots as a key.
+    pub users: RelationSet,
 }
 
-pub struct Condition {
+pub struct JoinPredicate {
     /// Its columns' indices are slots.
     pub expr: PhysicalExprRef,
     pub slots: Vec<usize>,
-    pub relations: Set,
+    pub relations: RelationSet,
     /// The share of rows that it keeps.
-    pub share: f64,
+    pub selectivity: f64,
 }
 
-pub fn only(relation: usize) -> Set {
+pub fn singleton(relation: usize) -> RelationSet {
     1 << relation
 }
 
-pub fn contains(set: Set, part: Set) -> bool {
+pub fn contains(set: RelationSet, part: RelationSet) -> bool {
     part & !set == 0
 }
 
-impl Graph {
-    pub fn all(&self) -> Set {
-        Set::MAX >> (Set::BITS as usize - self.relations.len())
+impl JoinGraph {
+    pub fn all(&self) -> RelationSet {
+        RelationSet::MAX >> (RelationSet::BITS as usize - self.relations.len())
     }
 
-    pub fn holds(&self, set: Set, slot: usize) -> bool {
-        contains(set, only(self.slots[slot].relation))
+    pub fn holds(&self, set: RelationSet, slot: usize) -> bool {
+        contains(set, singleton(self.slots[slot].relation))
     }
 
     /// The relation that `set` consists of, if it has only one.
-    pub fn single(&self, set: Set) -> Option<&Relation> {
+    pub fn single(&self, set: RelationSet) -> Option<&Relation> {
         set.is_power_of_two()
             .then(|| &self.relations[set.ilog2() as usize])
     }
 
-    /// How `set` is attached, if it is one attachment.
-    pub fn attachment(&self, set: Set) -> Option<&Attachment> {
-        self.single(set)?.attachment.as_ref()
+    /// The non-inner join that brings in `set`, if that is one relation and has one.
+    pub fn non_inner(&self, set: RelationSet) -> Option<&NonInnerJoin> {
+        self.single(set)?.non_inner.as_ref()
     }
 
-    pub fn attachments(&self) -> impl Iterator<Item = (Set, &Attachment)> {
+    pub fn non_inner_joins(&self) -> impl Iterator<Item = (RelationSet, &NonInnerJoin)> {
         let relations = self.relations.iter().enumerate();
-        relations.filter_map(|(index, it)| Some((only(index), it.attachment.as_ref()?)))
+        relations.filter_map(|(index, it)| Some((singleton(index), it.non_inner.as_ref()?)))
     }
 
-    /// Whether the two sets can be joined, on a key whose effect is known.
-    pub fn connects(&self, a: Set, b: Set) -> bool {
-        let attaches = |attachment: &Attachment, own: Set, other: Set| {
-            let mut keys = attachment.keys.iter();
+    /// Whether the two sets can be joined, by a key whose selectivity is known.
+    pub fn connects(&self, a: RelationSet, b: RelationSet) -> bool {
+        let can_join = |non_inner: &NonInnerJoin, own: RelationSet, other: RelationSet| {
+            let mut keys = non_inner.keys.iter();
             keys.all(|&[slot, _]| self.equal_slot(slot, other).is_some())
-                && (attachment.condition.iter()).all(|it| contains(own | other, it.relations))
+                && (non_inner.predicate.iter()).all(|it| contains(own | other, it.relations))
         };
-        match (self.attachment(a), self.attachment(b)) {
+        match (self.non_inner(a), self.non_inner(b)) {
             (Some(_), Some(_)) => false,
-            (Some(attachment), None) => attaches(attachment, a, b),
-            (None, Some(attachment)) => attaches(attachment, b, a),
+            (Some(non_inner), None) => can_join(non_inner, a, b),
+            (None, Some(non_inner)) => can_join(non_inner, b, a),
             (None, None) => self.classes.iter().any(|class| {
                 class.relations & a != 0 && class.relations & b != 0 && class.counted & (a | b) != 0
             }),
@@ -129,36 +132,36 @@ impl Graph {
     }
 
     /// The keys of an inner join of the two sets.
-    pub fn keys(&self, a: Set, b: Set) -> impl Iterator<Item = [usize; 2]> {
+    pub fn keys(&self, a: RelationSet, b: RelationSet) -> impl Iterator<Item = [usize; 2]> {
         let classes = self.classes.iter();
         classes.filter_map(move |class| Some([self.member(class, a)?, self.member(class, b)?]))
     }
 
-    /// The slot that stands for `slot`, a key of an attachment, in `set`.
-    pub fn equal_slot(&self, slot: usize, set: Set) -> Option<usize> {
+    /// The slot that stands for `slot`, a key of a non-inner join, in `set`.
+    pub fn equal_slot(&self, slot: usize, set: RelationSet) -> Option<usize> {
         let class = self.classes.iter().find(|it| it.slots.contains(&slot))?;
         self.member(class, set)
     }
 
-    fn member(&self, class: &Class, set: Set) -> Option<usize> {
+    fn member(&self, class: &EquivalenceClass, set: RelationSet) -> Option<usize> {
         let mut slots = class.slots.iter().copied();
         slots.find(|&slot| self.holds(set, slot))
     }
 
     /// The slots that the join of `set` must put out, for the later joins and for the result.
-    pub fn live_slots(&self, set: Set) -> Vec<usize> {
+    pub fn live_slots(&self, set: RelationSet) -> Vec<usize> {
         let mut slots = self.output.clone();
         let open_classes = self.classes.iter().filter(|it| !contains(set, it.users));
         slots.extend(open_classes.filter_map(|class| self.member(class, set)));
-        let open_conditions = self.conditions.iter();
-        let open_conditions = open_conditions.filter(|it| !contains(set, it.relations));
-        slots.extend(open_conditions.flat_map(|condition| &condition.slots));
-        for (own, attachment) in self.attachments() {
+        let open_predicates = self.predicates.iter();
+        let open_predicates = open_predicates.filter(|it| !contains(set, it.relations));
+        slots.extend(open_predicates.flat_map(|predicate| &predicate.slots));
+        for (own, non_inner) in self.non_inner_joins() {
             if set == own {
-                slots.extend(attachment.keys.iter().map(|[_, own]| own));
+                slots.extend(non_inner.keys.iter().map(|[_, own]| own));
             }
             if set == own || !contains(set, own) {
-                slots.extend(attachment.condition.iter().flat_map(|it| &it.slots));
+                slots.extend(non_inner.predicate.iter().flat_map(|it| &it.slots));
             }
         }
         slots.retain(|&slot| self.holds(set, slot));
@@ -172,7 +175,7 @@ impl Graph {
         let mut relations: Vec<_> = (0..self.relations.len()).collect();
         relations.sort_by(|&a, &b| {
             let [a, b] = [a, b].map(|index| &self.relations[index].estimate);
-            (b.scanned.total_cmp(&a.scanned)).then(b.rows.total_cmp(&a.rows))
+            (b.scanned_rows.total_cmp(&a.scanned_rows)).then(b.rows.total_cmp(&a.rows))
         });
         relations
     }

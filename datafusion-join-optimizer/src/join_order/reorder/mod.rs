@@ -14,12 +14,12 @@
 //! finds a clearly cheaper order than the written one, [`assemble`] makes its plan.
 
 mod assemble;
+mod cardinality;
 mod colocation;
 mod flatten;
 mod graph;
 mod movable;
 mod search;
-mod sizes;
 
 use std::sync::Arc;
 
@@ -27,12 +27,12 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 
 use assemble::Assembler;
-use graph::Graph;
+use graph::JoinGraph;
 use search::Search;
 
-use super::{Plan, Planner};
+use super::{JoinOptimizer, Plan};
 
-impl Planner<'_> {
+impl JoinOptimizer<'_> {
     /// `plan` with each group of joins in a better order, where there is one.
     #[recursive::recursive]
     pub(super) fn reorder(&mut self, plan: Plan) -> Result<Transformed<Plan>> {
@@ -46,7 +46,7 @@ impl Planner<'_> {
         group.transform_data(|group| self.reorder_beneath(group, &graph))
     }
 
-    fn reordered(&self, graph: &Graph, written: &Plan) -> Result<Option<Plan>> {
+    fn reordered(&self, graph: &JoinGraph, written: &Plan) -> Result<Option<Plan>> {
         let mut search = Search::new(graph, !self.config.reorder_joins, self.options);
         let Some(order) = search.better_order() else {
             return Ok(None);
@@ -61,9 +61,9 @@ impl Planner<'_> {
         Ok((plan.schema() == written.schema()).then_some(plan))
     }
 
-    /// Goes on with the inputs of the group that `node` is part of.
+    /// Reorders within each relation of `graph`. `node` is one of them, or a node above them.
     #[recursive::recursive]
-    fn reorder_beneath(&mut self, node: Plan, graph: &Graph) -> Result<Transformed<Plan>> {
+    fn reorder_beneath(&mut self, node: Plan, graph: &JoinGraph) -> Result<Transformed<Plan>> {
         match graph
             .relations
             .iter()

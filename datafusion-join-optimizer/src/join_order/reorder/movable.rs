@@ -9,8 +9,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::join_order::JoinOrderOptions;
 use crate::join_order::Plan;
-use crate::join_order::harmless::{cannot_fail, is_harmless};
-use datafusion_joins_common::estimate::{Estimator, Pairing};
+use crate::join_order::speculation::{cannot_fail, is_safe_to_speculate};
+use datafusion_joins_common::estimate::{Estimator, JoinSpec};
 
 /// Whether `plan` is a join that may move, perhaps beneath projections that may.
 pub fn is_movable(mut plan: &Plan, config: &JoinOrderOptions, estimator: &mut Estimator) -> bool {
@@ -39,14 +39,15 @@ fn is_movable_join(
     let is_plain = !join.null_aware
         && join.null_equality == NullEquality::NullEqualsNothing
         && join.on.iter().all(is_plain_key)
-        && (join.filter.iter()).all(|filter| is_harmless(filter.expression(), filter.schema()));
+        && (join.filter.iter())
+            .all(|filter| is_safe_to_speculate(filter.expression(), filter.schema()));
     let Some([left, right]) = estimator.of_inputs(join).filter(|_| is_plain) else {
         return false;
     };
     match join.join_type {
-        // Such a join may multiply rows, by any factor if its keys are not known.
+        // Without statistics on its keys, such a join may multiply rows by any factor.
         JoinType::Inner | JoinType::Left | JoinType::Right => {
-            Pairing::new([&left, &right], &join.on, None).is_counted
+            JoinSpec::from(join).matches([&left, &right]).is_counted
         }
         JoinType::LeftSemi | JoinType::RightSemi | JoinType::LeftAnti | JoinType::RightAnti => {
             config.move_semi_joins

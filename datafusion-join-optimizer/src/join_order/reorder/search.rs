@@ -3,63 +3,63 @@
 use datafusion::common::JoinType;
 use datafusion::config::ConfigOptions;
 
+use super::cardinality::Cardinalities;
 use super::colocation::Colocation;
-use super::graph::{Graph, Order, Set, only};
-use super::sizes::Sizes;
+use super::graph::{JoinGraph, JoinTree, RelationSet, singleton};
 use crate::join_order::cost;
 
-/// Every order of this many inputs is tried, in about a millisecond.
-const MAX_EXHAUSTIVE: usize = 9;
+/// Dynamic programming over this many inputs takes about a millisecond. More are first paired greedily.
+const MAX_DP_INPUTS: usize = 9;
 
 pub struct Search<'a> {
-    graph: &'a Graph,
-    pub sizes: Sizes<'a>,
+    graph: &'a JoinGraph,
+    pub sizes: Cardinalities<'a>,
     colocation: Colocation,
     /// Whether only semi and anti joins may move.
     keeps_written_order: bool,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(graph: &'a Graph, keeps_written_order: bool, options: &ConfigOptions) -> Self {
+    pub fn new(graph: &'a JoinGraph, keeps_written_order: bool, options: &ConfigOptions) -> Self {
         Self {
             graph,
-            sizes: Sizes::new(graph),
+            sizes: Cardinalities::new(graph),
             colocation: Colocation::new(graph, options),
             keeps_written_order,
         }
     }
 
     /// An order that is clearly cheaper than the written one.
-    pub fn better_order(&mut self) -> Option<Order> {
-        let mut order = Order::new();
-        let mut inputs: Vec<_> = (0..self.graph.relations.len()).map(only).collect();
-        while inputs.len() > MAX_EXHAUSTIVE {
-            let [a, b] = self.smallest_join(&inputs)?;
+    pub fn better_order(&mut self) -> Option<JoinTree> {
+        let mut order = JoinTree::new();
+        let mut inputs: Vec<_> = (0..self.graph.relations.len()).map(singleton).collect();
+        while inputs.len() > MAX_DP_INPUTS {
+            let [a, b] = self.greedy_pair(&inputs)?;
             inputs.retain(|&input| input != a && input != b);
             inputs.push(a | b);
             order.insert(a | b, a);
         }
-        self.try_all(&inputs, &mut order)?;
+        self.dynamic_programming(&inputs, &mut order)?;
         let (graph, all) = (self.graph, self.graph.all());
         let before = self.cost_of_order(&graph.written, all);
         cost::is_clear_gain(before, self.cost_of_order(&order, all)).then_some(order)
     }
 
     /// The two sets as build side and probe side.
-    pub fn sides(&mut self, a: Set, b: Set) -> [Set; 2] {
+    pub fn sides(&mut self, a: RelationSet, b: RelationSet) -> [RelationSet; 2] {
         let (a_size, b_size) = (self.sizes.of(a), self.sizes.of(b));
-        match cost::of_matching(a_size, b_size) <= cost::of_matching(b_size, a_size) {
+        match cost::of_hash_join(a_size, b_size) <= cost::of_hash_join(b_size, a_size) {
             true => [a, b],
             false => [b, a],
         }
     }
 
-    /// `order` says how each of the two sets is made.
-    fn cost_of_join(&mut self, order: &Order, a: Set, b: Set) -> f64 {
+    /// The cost of joining `a` to `b`, without that of making them. `order` says how they are made.
+    fn cost_of_join(&mut self, order: &JoinTree, a: RelationSet, b: RelationSet) -> f64 {
         let [build, probe] = self.sides(a, b).map(|side| self.sizes.of(side));
-        let mut matching = cost::of_matching(build, probe);
+        let mut matching = cost::of_hash_join(build, probe);
         if self.colocation.is_possible() {
-            let [a, b] = [a, b].map(|set| self.streamed_relation(order, set));
+            let [a, b] = [a, b].map(|set| self.probe_relation(order, set));
             if self.colocation.pairs(a, b) {
                 matching *= cost::COLOCATED_SHARE;
             }
@@ -68,14 +68,14 @@ impl<'a> Search<'a> {
     }
 
     /// The relation that is on the probe side of every join of `set`, and so keeps its layout.
-    fn streamed_relation(&mut self, order: &Order, mut set: Set) -> usize {
+    fn probe_relation(&mut self, order: &JoinTree, mut set: RelationSet) -> usize {
         while let Some(&part) = order.get(&set) {
             set = self.sides(part, set ^ part)[1];
         }
         set.ilog2() as usize
     }
 
-    fn cost_of_order(&mut self, order: &Order, set: Set) -> f64 {
+    fn cost_of_order(&mut self, order: &JoinTree, set: RelationSet) -> f64 {
         order.get(&set).map_or(0.0, |&a| {
             let b = set ^ a;
             self.cost_of_order(order, a)
@@ -84,14 +84,15 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn allows(&self, a: Set, b: Set) -> bool {
+    fn allows(&self, a: RelationSet, b: RelationSet) -> bool {
         self.graph.connects(a, b) && (!self.keeps_written_order || self.is_written(a, b))
     }
 
     /// Whether the written order has this join, leaving semi and anti joins aside.
-    fn is_written(&self, a: Set, b: Set) -> bool {
-        let attachments = self.graph.attachments();
-        let filters = attachments.filter(|(_, attachment)| attachment.join_type != JoinType::Left);
+    fn is_written(&self, a: RelationSet, b: RelationSet) -> bool {
+        let non_inner_joins = self.graph.non_inner_joins();
+        let filters =
+            non_inner_joins.filter(|(_, non_inner)| non_inner.join_type != JoinType::Left);
         let fixed = !filters.fold(0, |set, (own, _)| set | own);
         let (a, b) = (a & fixed, b & fixed);
         let mut written = self.graph.written.iter();
@@ -100,7 +101,8 @@ impl<'a> Search<'a> {
             || written.any(|(set, part)| set & fixed == a | b && [a, b].contains(&(part & fixed)))
     }
 
-    fn smallest_join(&mut self, inputs: &[Set]) -> Option<[Set; 2]> {
+    /// The two inputs whose join has the fewest rows.
+    fn greedy_pair(&mut self, inputs: &[RelationSet]) -> Option<[RelationSet; 2]> {
         let mut smallest = None;
         for (position, &a) in inputs.iter().enumerate() {
             for &b in &inputs[..position] {
@@ -117,15 +119,15 @@ impl<'a> Search<'a> {
 
     /// Adds the cheapest way to join each subset of `inputs` to `order`. `None` if there is no way
     /// to join them all.
-    fn try_all(&mut self, inputs: &[Set], order: &mut Order) -> Option<()> {
-        // Both are indexed by a subset of `inputs`, one bit each.
+    fn dynamic_programming(&mut self, inputs: &[RelationSet], order: &mut JoinTree) -> Option<()> {
+        // `sets` and `costs` are indexed by a subset of `inputs`, one bit each.
         let subsets = 1usize << inputs.len();
         let (mut sets, mut costs) = (vec![0; subsets], vec![None; subsets]);
         for subset in 1..subsets {
             let rest = subset & (subset - 1);
             sets[subset] = sets[rest] | inputs[subset.trailing_zeros() as usize];
             costs[subset] = (rest == 0).then_some(0.0);
-            // Each split once: the first input is never in `part`.
+            // The first input is never in `part`, so that each split is tried once.
             let mut part = rest;
             while part != 0 {
                 let (a, b) = (sets[part], sets[subset ^ part]);

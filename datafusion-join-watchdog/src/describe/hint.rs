@@ -5,17 +5,18 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
+use datafusion_joins_common::estimate::JoinSpec;
 
-use crate::estimate::{Estimate, table_names};
 use crate::finding::Reason;
-use crate::policy::{Build, Join};
+use crate::join::{Build, Join, Table, table_names};
+use crate::policy::Verdict;
 
 const MOST_NAMES: usize = 4;
 
-pub(crate) fn hint(join: &Join, reason: Reason) -> String {
-    let build = name(join.left);
-    match (reason, join.build) {
-        (Reason::Cartesian, _) => product_hint(join),
+pub(super) fn hint(join: &Join, verdict: &Verdict, tables: &[Vec<Table>; 2]) -> String {
+    let build = name(&tables[0]);
+    match (verdict.reason, join.build) {
+        (Reason::Cartesian, _) => product_hint(join.spec, verdict, tables),
         (Reason::SecondBNLJ, _) => format!(
             "a nested loop holds all of {build} in memory: add an equality to the condition, or \
              put the smaller input first (LEFT JOIN becomes RIGHT JOIN) and give it a LIMIT"
@@ -32,18 +33,16 @@ pub(crate) fn hint(join: &Join, reason: Reason) -> String {
         (Reason::OversizedBroadcastFallback, Build::NotWhole) => format!(
             "join_watchdog.strict is on, and neither {build} nor {} is small enough to broadcast: \
              select fewer rows or columns of one",
-            name(join.right)
+            name(&tables[1])
         ),
     }
 }
 
-fn product_hint(join: &Join) -> String {
-    let (mut larger, mut smaller) = (join.left, join.right);
+fn product_hint(join: &JoinSpec, verdict: &Verdict, tables: &[Vec<Table>; 2]) -> String {
     // A forgotten table usually stands alone, against several that are joined properly.
-    if (smaller.tables.len(), larger.rows) < (larger.tables.len(), smaller.rows) {
-        (larger, smaller) = (smaller, larger);
-    }
-    let (one, other) = (name(larger), name(smaller));
+    let [left, right] = verdict.sizes.map(|size| size.rows);
+    let forgotten = usize::from((tables[1].len(), left) < (tables[0].len(), right));
+    let (one, other) = (name(&tables[forgotten]), name(&tables[1 - forgotten]));
     if !join.keys.is_empty() {
         return format!(
             "the join key has a single value, so each row of {one} matches each row of {other}: \
@@ -54,7 +53,7 @@ fn product_hint(join: &Join) -> String {
         join.join_type,
         JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full
     );
-    let filter = join.filter.map(|filter| filter.expression());
+    let filter = join.filter.as_ref().map(|filter| filter.expression());
     match filter.filter(|filter| !collect_columns(filter).is_empty()) {
         None if is_subquery => format!(
             "{one} is not connected to {other}: correlate the subquery by an equality, or give it \
@@ -92,8 +91,8 @@ fn as_binary(expr: &PhysicalExprRef, operator: Operator) -> Option<&BinaryExpr> 
         .filter(|binary| *binary.op() == operator)
 }
 
-fn name(input: &Estimate) -> String {
-    let names = table_names(&input.tables);
+fn name(tables: &[Table]) -> String {
+    let names = table_names(tables);
     match names.as_slice() {
         [] => "an unnamed input".to_owned(),
         [name] => name.clone(),

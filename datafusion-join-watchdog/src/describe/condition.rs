@@ -10,14 +10,14 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion_joins_common::estimate::JoinSpec;
 
 use crate::finding::shorten;
-use crate::policy::Join;
 
 const MOST_CHARS: usize = 1024;
 
 /// `swapped` says that the user wrote the inputs in the other order.
-pub(crate) fn condition(join: &Join, swapped: bool) -> Option<String> {
+pub(super) fn condition(join: &JoinSpec, swapped: bool) -> Option<String> {
     let mut parts = Vec::new();
     for (left, right) in join.keys {
         let (left, right) = (fmt_sql(left.as_ref()), fmt_sql(right.as_ref()));
@@ -27,7 +27,7 @@ pub(crate) fn condition(join: &Join, swapped: bool) -> Option<String> {
             format!("{left} = {right}")
         });
     }
-    if let Some(filter) = join.filter {
+    if let Some(filter) = &join.filter {
         let filter = with_sides_named(filter, swapped);
         let filter = fmt_sql(filter.as_ref());
         parts.push(if parts.is_empty() {

@@ -1,4 +1,4 @@
-//! Which expressions may be evaluated on rows that the written plan would have dropped before.
+//! Which expressions are safe to evaluate speculatively: on rows that the written plan drops first.
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Schema};
 use datafusion::common::tree_node::TreeNode;
@@ -13,10 +13,10 @@ use datafusion_joins_common::cast::is_infallible;
 use datafusion_joins_common::estimate::literal_number;
 
 /// Whether `expr` cannot fail, and is not volatile.
-pub fn is_harmless(expr: &PhysicalExprRef, schema: &Schema) -> bool {
-    let is_harmless_node = |node: &PhysicalExprRef| {
+pub fn is_safe_to_speculate(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    let is_safe_node = |node: &PhysicalExprRef| {
         if let Some(binary) = node.downcast_ref::<BinaryExpr>() {
-            is_harmless_operator(binary, schema)
+            is_safe_operator(binary, schema)
         } else if let Some(cast) = node.downcast_ref::<CastExpr>() {
             cannot_fail(cast, schema)
         } else if let Some(like) = node.downcast_ref::<LikeExpr>() {
@@ -31,10 +31,10 @@ pub fn is_harmless(expr: &PhysicalExprRef, schema: &Schema) -> bool {
                 || node.is::<CaseExpr>()
         }
     };
-    matches!(expr.exists(|node| Ok(!is_harmless_node(node))), Ok(false))
+    matches!(expr.exists(|node| Ok(!is_safe_node(node))), Ok(false))
 }
 
-fn is_harmless_operator(binary: &BinaryExpr, schema: &Schema) -> bool {
+fn is_safe_operator(binary: &BinaryExpr, schema: &Schema) -> bool {
     use Operator::*;
     let (left, operator, right) = (binary.left(), *binary.op(), binary.right());
     let cannot_overflow = || match (left.data_type(schema), binary.data_type(schema)) {

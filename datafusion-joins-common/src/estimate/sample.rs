@@ -1,45 +1,34 @@
-//! A look at a few values of an in-memory column, which has no statistics but its length.
+//! A look at a few values of a column that has no statistics but its length.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 use datafusion::arrow::array::{ArrayRef, Scalar};
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::common::ScalarValue;
 
-use super::column::{Spread, number};
+use super::range::{Range, number};
 
 const SAMPLE_SIZE: usize = 256;
 /// Multiples of this fall evenly over a range, in step with no pattern in the data.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
+#[derive(Debug)]
 pub(super) struct Sample {
-    /// Some of the column's arrays, none of them empty.
+    /// Some of the column's arrays: at least one, and none of them empty.
     arrays: Vec<ArrayRef>,
-    /// Rows in the whole column.
-    rows: f64,
-    spread: OnceLock<Spread>,
+    summary: OnceCell<(f64, Option<Range>)>,
 }
 
 impl Sample {
-    pub fn new(arrays: Vec<ArrayRef>, rows: f64) -> Self {
-        Self {
-            arrays,
-            rows,
-            spread: OnceLock::new(),
-        }
+    pub fn new(arrays: Vec<ArrayRef>) -> Self {
+        let summary = OnceCell::new();
+        Self { arrays, summary }
     }
 
-    pub fn spread(&self) -> Spread {
-        *self.spread.get_or_init(|| self.examine())
-    }
-
-    /// Whether every row of the sampled arrays holds one value, and that is not NULL.
+    /// Whether every row of the arrays holds one value, and that is not NULL.
     pub fn is_one_value(&self) -> bool {
-        let Some(first) = self.arrays.first().map(|array| array.slice(0, 1)) else {
-            return false;
-        };
-        let value = Scalar::new(first);
+        let value = Scalar::new(self.arrays[0].slice(0, 1));
         let holds_value = |array: &ArrayRef| {
             eq(array, &value).is_ok_and(|equal| equal.true_count() == array.len())
         };
@@ -49,7 +38,12 @@ impl Sample {
             && self.arrays.iter().all(holds_value)
     }
 
-    fn examine(&self) -> Spread {
+    /// The whole column's distinct values, which are infinite if none repeats, and their range.
+    pub fn summary(&self) -> (f64, Option<Range>) {
+        *self.summary.get_or_init(|| self.summarize())
+    }
+
+    fn summarize(&self) -> (f64, Option<Range>) {
         let mut counts: HashMap<ScalarValue, usize> = HashMap::new();
         for array in &self.arrays {
             // The ends are where sorted data has its extremes.
@@ -64,19 +58,15 @@ impl Sample {
                 }
             }
         }
-
         // Chao's estimator: values seen once, against those seen twice, tell how many were missed.
         let seen = |times| counts.values().filter(|&&count| count == times).count() as f64;
         let (found, once, twice) = (counts.len() as f64, seen(1), seen(2));
-        let distinct = if once == found {
-            self.rows
-        } else {
-            found + once * (once - 1.0) / (2.0 * (twice + 1.0))
+        let distinct = match once == found {
+            true => f64::INFINITY,
+            false => found + once * (once - 1.0) / (2.0 * (twice + 1.0)),
         };
-        let numbers = || counts.keys().filter_map(number);
-        Spread {
-            distinct: Some(distinct.min(self.rows).max(1.0)),
-            range: numbers().reduce(f64::min).zip(numbers().reduce(f64::max)),
-        }
+        let point = |value| Range::new(value, value, self.arrays[0].data_type());
+        let points = counts.keys().filter_map(number).map(point);
+        (distinct, points.reduce(Range::spanning))
     }
 }

@@ -1,0 +1,3 @@
+//! Tests of what the crates share.
+
+mod estimate;
