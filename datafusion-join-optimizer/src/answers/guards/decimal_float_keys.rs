@@ -14,8 +14,9 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Union};
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion_joins_common::cast::value_type;
 use datafusion_joins_common::rules::{Analyzer, Step};
 
@@ -30,12 +31,32 @@ struct DecimalFloatKeys;
 
 impl AnalyzerRule for DecimalFloatKeys {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Ok(plan.transform_up_with_subqueries(rewrite_node)?.data)
+        let mut are_types_stale = false;
+        let rewritten = plan.transform_up_with_subqueries(|node| match node {
+            // Until it is coerced, a union has the types of its first input.
+            LogicalPlan::Union(union) if hides_floats(&union) => {
+                are_types_stale = true;
+                TypeCoercionRewriter::coerce_union(union).map(Transformed::yes)
+            }
+            _ if are_types_stale => Ok(Transformed::yes(
+                rewrite_node(node)?.data.recompute_schema()?,
+            )),
+            _ => rewrite_node(node),
+        });
+        Ok(rewritten?.data)
     }
 
     fn name(&self) -> &str {
         Step::DecimalFloatKeys.name()
     }
+}
+
+fn hides_floats(union: &Union) -> bool {
+    union.inputs.iter().any(|input| {
+        let mut columns = input.schema().fields().iter().zip(union.schema.fields());
+        columns
+            .any(|(own, shown)| own.data_type().is_floating() && !shown.data_type().is_floating())
+    })
 }
 
 fn rewrite_node(mut plan: LogicalPlan) -> Rewritten {

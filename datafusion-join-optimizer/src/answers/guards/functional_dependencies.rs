@@ -29,6 +29,8 @@ use datafusion_joins_common::rules::Logical;
 
 use super::wrappers::{Rewritten, guard_logical};
 
+type Replacement = fn(&FunctionalDependence) -> Option<FunctionalDependence>;
+
 pub fn install_on(builder: &mut SessionStateBuilder) {
     guard_logical(builder, ReplaceDistinctWithAggregate::new(), on_node);
     guard_logical(builder, EliminateDuplicatedExpr::new(), on_node);
@@ -68,20 +70,27 @@ fn has_false_claims(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// `plan` with only true dependencies in all its schemas.
-#[recursive::recursive]
 fn correct(plan: LogicalPlan) -> Rewritten {
-    let inputs = plan.map_children(correct)?;
+    correct_with(plan, |_| None)
+}
+
+/// [`correct`], with what `of_unique` returns in place of the claim of each nullable `UNIQUE` key.
+#[recursive::recursive]
+pub fn correct_with(plan: LogicalPlan, of_unique: Replacement) -> Rewritten {
+    let inputs = plan.map_children(|input| correct_with(input, of_unique))?;
     let mut is_changed = inputs.transformed;
     let claims = |plan: &LogicalPlan| !plan.schema().functional_dependencies().is_empty();
     let plan = match is_changed && claims(&inputs.data) {
         true => inputs.data.recompute_schema()?,
         false => inputs.data,
     };
-    let subqueries = plan.map_subqueries(correct)?;
+    let subqueries = plan.map_subqueries(|subquery| correct_with(subquery, of_unique))?;
     is_changed |= subqueries.transformed;
     let mut plan = subqueries.data;
     let corrected = match &mut plan {
-        LogicalPlan::TableScan(scan) => Some((of_scan(scan), &mut scan.projected_schema)),
+        LogicalPlan::TableScan(scan) => {
+            Some((of_scan(scan, of_unique), &mut scan.projected_schema))
+        }
         LogicalPlan::Unnest(unnest) => Some((of_unnest(unnest), &mut unnest.schema)),
         LogicalPlan::Aggregate(node) => Some((of_aggregate(node), &mut node.schema)),
         _ => None,
@@ -95,13 +104,20 @@ fn correct(plan: LogicalPlan) -> Rewritten {
     Ok(Transformed::new_transformed(plan, is_changed))
 }
 
-fn of_scan(scan: &TableScan) -> FunctionalDependencies {
+fn of_scan(scan: &TableScan, of_unique: Replacement) -> FunctionalDependencies {
     let schema = &scan.projected_schema;
-    let holds = |it: &&FunctionalDependence| {
+    let holds = |it: &FunctionalDependence| {
         !it.nullable || (it.source_indices.iter()).all(|&index| !schema.field(index).is_nullable())
     };
     let claimed = schema.functional_dependencies().iter();
-    FunctionalDependencies::new(claimed.filter(holds).cloned().collect())
+    let kept = claimed.filter_map(|it| {
+        if holds(it) {
+            Some(it.clone())
+        } else {
+            of_unique(it)
+        }
+    });
+    FunctionalDependencies::new(kept.collect())
 }
 
 /// A key of the input still determines the columns that are passed on, but no longer the row.

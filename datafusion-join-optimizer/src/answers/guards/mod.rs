@@ -15,10 +15,12 @@ mod min_max_bounds;
 mod mixed_null_keys;
 mod null_safe_keys;
 mod opaque;
+mod rescaled_keys;
 mod sort_over_offset;
 mod sorted_unions;
 mod struct_fields;
 mod widened_sums;
+mod window_frames;
 mod wrappers;
 
 use std::sync::Arc;
@@ -39,10 +41,12 @@ pub fn install_on(builder: &mut SessionStateBuilder) {
     min_max_bounds::install_on(builder);
     mixed_null_keys::install_on(builder);
     null_safe_keys::install_on(builder);
+    rescaled_keys::install_on(builder);
     sort_over_offset::install_on(builder);
     sorted_unions::install_on(builder);
     struct_fields::install_on(builder);
     widened_sums::install_on(builder);
+    window_frames::install_on(builder);
 }
 
 /// The items of a projection that passes on all of `input`.

@@ -19,6 +19,10 @@ async fn a_unique_column_holds_many_nulls() {
             "SELECT count(*) FROM (SELECT DISTINCT mail, tier FROM acct)",
             "3",
         ),
+        (
+            "SELECT count(*) OVER (ORDER BY mail) AS n FROM acct ORDER BY n",
+            "1 3 3",
+        ),
         ("SELECT tier FROM acct ORDER BY mail, tier", "1 2 3"),
         (
             "SELECT count(*) FROM acct JOIN cust ON tier = id GROUP BY mail, tier",
@@ -55,6 +59,10 @@ async fn a_key_that_is_repeated_is_no_key() {
         tables.corrects(&query, "5").await;
         for (query, expected) in [
             ("SELECT count(*) FROM (SELECT DISTINCT cid FROM u)", "2"),
+            (
+                "SELECT count(*) OVER (ORDER BY cid) AS n FROM u ORDER BY n",
+                "3 3 3 4",
+            ),
             ("SELECT amt FROM u ORDER BY cid, amt", "5 7 9 4"),
             ("SELECT count(*) FROM u GROUP BY cid, amt", "1 1 1 1"),
             ("SELECT count(*) FROM u GROUP BY cid ORDER BY cid", "3 1"),

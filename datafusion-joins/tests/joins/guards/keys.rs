@@ -124,6 +124,10 @@ async fn a_decimal_joins_a_float() {
     for (rest, expected) in [
         ("a JOIN b ON a.k = b.k", "1"),
         ("a JOIN b USING (k)", "1"),
+        (
+            "a JOIN (SELECT 7 AS k UNION ALL SELECT k FROM b) u ON a.k = u.k",
+            "1",
+        ),
         ("a JOIN b ON a.k = CAST(b.k AS REAL)", "1"),
         ("a JOIN b ON a.k > b.k", "3"),
         ("a JOIN b ON b.k BETWEEN a.k AND a.k + 1", "3"),
@@ -152,4 +156,18 @@ async fn a_sum_beside_a_distinct_count_keeps_its_type() {
     assert!(tables.plan(&query).await.contains("alias1"));
     let query = format!("SELECT max(kinds), max(arrow_typeof(total)) FROM ({sums})");
     tables.corrects(&query, "2,Decimal128(19, 2)").await;
+}
+
+#[tokio::test]
+async fn a_rounded_decimal_joins_one_of_another_scale() {
+    let tables =
+        Tables::new("CREATE TABLE t (d DECIMAL(9, 2)) AS VALUES (0.10), (1.00), (1.04)").await;
+    for (rest, expected) in [
+        ("t JOIN (SELECT round(d, 1) AS r FROM t) ON d = r", "3"),
+        ("t JOIN t u ON t.d = round(u.d, 1)", "3"),
+        ("t WHERE d IN (SELECT round(d, 1) FROM t)", "2"),
+    ] {
+        let query = format!("SELECT count(*) FROM {rest}");
+        tables.corrects(&query, expected).await;
+    }
 }

@@ -56,6 +56,8 @@ async fn a_sort_stays_above_an_offset() {
     let query = "SELECT max(r) FROM
         (SELECT row_number() OVER (ORDER BY j) AS r FROM (SELECT j FROM t LIMIT 3 OFFSET 2))";
     tables.corrects(query, "3").await;
+    let query = "SELECT sum(i) FROM (SELECT i FROM t ORDER BY j OFFSET 6)";
+    tables.corrects(query, "3").await;
     for (page, expected) in [("LIMIT 3 OFFSET 2", "5 6 7"), ("OFFSET 6", "1 2 3")] {
         let query = format!("SELECT j FROM (SELECT j FROM t ORDER BY i {page}) ORDER BY j");
         tables.gives(&query, expected).await;
