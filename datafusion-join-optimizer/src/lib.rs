@@ -6,8 +6,11 @@
 mod answers;
 pub mod join_order;
 
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
+use datafusion_joins_common::rules::Step;
+
+pub use answers::using::{repair as repair_using_joins, take_over_joins as take_over_using_joins};
 
 /// Corrects the answers of `ctx` from now on, where DataFusion's are wrong.
 ///
@@ -21,4 +24,9 @@ pub fn install(ctx: &SessionContext) {
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     answers::install_on(&mut builder);
     builder
+}
+
+/// Whether [`install`] or [`install_on`] made `state`.
+pub fn is_installed(state: &SessionState) -> bool {
+    (state.analyzer().rules.iter()).any(|rule| Step::RestoreMeaning.is(rule))
 }

@@ -80,7 +80,7 @@ impl Session {
         for table in state.resolve_table_references(&statement)? {
             self.stores.open_for_table_name(table.table()).await?;
         }
-        let mut plan = state.statement_to_plan(statement).await?;
+        let mut plan = datafusion_joins::statement_to_plan(&state, statement).await?;
         self.stores.open_for_plan(&mut plan).await?;
 
         if let Some(Request { analyze, .. }) = report {

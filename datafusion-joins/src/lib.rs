@@ -9,15 +9,19 @@
 //! datafusion_joins::install(&ctx);
 //!
 //! let sql = "SELECT * FROM range(10) a JOIN range(5, 20) b USING (value)";
-//! assert_eq!(ctx.sql(sql).await?.count().await?, 5);
+//! assert_eq!(datafusion_joins::sql(&ctx, sql).await?.count().await?, 5);
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Plain `ctx.sql` and `DataFrame`s get the same joins. [`sql()`] adds what needs a statement's syntax.
 //!
 //! Each feature is a crate that also installs alone, and is re-exported here as a module.
 //! [`report`] says how each join of a query runs, and why.
 
 pub mod report;
+
+mod sql;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
@@ -26,6 +30,7 @@ pub use datafusion_bucket_join as bucket_join;
 pub use datafusion_join_watchdog as join_watchdog;
 pub use datafusion_replicated_read as replicated_read;
 pub use datafusion_segmented_join as segmented_join;
+pub use sql::{sql, statement_to_plan};
 
 /// Installs every feature on an existing context.
 ///

@@ -172,19 +172,3 @@ fn cheap_cases_at_full_size() {
         );
     }
 }
-
-/// docs/limits.md lists these shapes, which DataFusion decides before any join runs.
-#[test]
-fn inherited_shapes_give_what_stock_gives() {
-    let files: Vec<_> = fs::read_dir(folder("inherited")).unwrap().collect();
-    assert!(!files.is_empty());
-    for file in files {
-        let sql = fs::read_to_string(file.unwrap().path()).unwrap();
-        let (ours, stock) = (run(&[], &sql), run(&["--stock"], &sql));
-        assert_eq!(
-            (ours.code, ours.stdout),
-            (stock.code, stock.stdout),
-            "{sql}"
-        );
-    }
-}

@@ -259,7 +259,7 @@ async fn what_cannot_travel_runs_on_the_coordinator_and_says_why() {
     cluster
         .set("distributed.file_scan_config_bytes_per_partition = 16000000")
         .await;
-    let small = "SELECT * FROM fact JOIN dim USING (k)";
+    let small = "SELECT * FROM fact JOIN dim ON fact.k = dim.k";
     assert!(cluster.check(small).await.contains("mode=Shared"));
     assert!(
         cluster

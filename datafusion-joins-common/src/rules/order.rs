@@ -13,14 +13,20 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Step {
+    /// Repairs `USING`, `EXCEPT ALL`, `DELETE` and their kin, while they have the SQL planner's shapes.
+    RestoreMeaning,
     /// Casts a decimal to the float that it is compared with, before DataFusion casts the float.
     DecimalFloatKeys,
     /// The watchdog judges the shape of each join.
     WatchdogShapes,
+    /// [`Self::RestoreMeaning`] for `PREPARE`, which runs no analyzer.
+    RestorePreparedMeaning,
     /// Replicated reads notice `now()` before it is folded into a literal.
     ClockWatch,
     /// Removes the group keys that DataFusion added to those of the query.
     ImplicitGroupKeys,
+    /// Keeps the physical planner, or a second analysis, from misreading the optimized plan.
+    KeepMeaning,
     /// Turns the null-safe equalities in a hash join's filter into keys.
     MixedNullKeys,
     /// The watchdog judges sizes. A join that statistics answer for is gone by then.
@@ -64,10 +70,13 @@ pub(super) enum Place {
 
 impl Step {
     pub(super) const ALL: &[Self] = &[
+        Self::RestoreMeaning,
         Self::DecimalFloatKeys,
         Self::WatchdogShapes,
+        Self::RestorePreparedMeaning,
         Self::ClockWatch,
         Self::ImplicitGroupKeys,
+        Self::KeepMeaning,
         Self::MixedNullKeys,
         Self::WatchdogSizes,
         Self::JoinOrder,
@@ -83,6 +92,8 @@ impl Step {
     /// What the step's rule must give as its name. `EXPLAIN VERBOSE` shows it.
     pub const fn name(self) -> &'static str {
         match self {
+            Self::RestoreMeaning | Self::RestorePreparedMeaning => "restore_meaning",
+            Self::KeepMeaning => "keep_meaning",
             Self::WatchdogShapes | Self::WatchdogSizes => "join_watchdog",
             Self::ClockWatch | Self::ReplicatedRead => "replicated_read",
             Self::DecimalFloatKeys => "decimal_float_keys",
@@ -101,6 +112,9 @@ impl Step {
     pub(super) fn position(self) -> (List, Place) {
         let physical = |place| (List::Physical, place);
         match self {
+            Self::RestoreMeaning => (List::Analyzer, Place::First),
+            Self::RestorePreparedMeaning => (List::Logical, Place::First),
+            Self::KeepMeaning => (List::Logical, Place::Last),
             Self::DecimalFloatKeys => (
                 List::Analyzer,
                 Place::Before(vec![TypeCoercion::new().name().to_owned()]),

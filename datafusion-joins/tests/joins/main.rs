@@ -2,4 +2,8 @@
 
 mod guards;
 mod install;
+mod modify;
 mod report;
+mod rows;
+mod set_operations;
+mod using;

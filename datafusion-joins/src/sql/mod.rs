@@ -1,0 +1,86 @@
+//! The entry point for SQL that DataFusion's planner has no hook for.
+//!
+//! Each rewrite of the syntax tree has a module here, and a line in [`statement_to_plan`].
+
+mod modify;
+
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::sqlparser::ast;
+use datafusion_join_optimizer::{is_installed, repair_using_joins, take_over_using_joins};
+
+/// [`SessionContext::sql`], with all that needs the statement's syntax.
+///
+/// That is every shape of `USING` and `NATURAL` join, `UPDATE ... FROM` and `DELETE ... USING`. On a
+/// context without [`install`](crate::install), it is plain `ctx.sql`.
+///
+/// ```
+/// use datafusion::prelude::SessionContext;
+///
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// let ctx = SessionContext::new();
+/// datafusion_joins::install(&ctx);
+///
+/// let sql = "SELECT * FROM range(3) a FULL JOIN range(2, 5) b USING (value) WHERE value IN (0, 4)";
+/// assert_eq!(datafusion_joins::sql(&ctx, sql).await?.count().await?, 2);
+/// # Ok(())
+/// # }
+/// ```
+pub async fn sql(ctx: &SessionContext, sql: &str) -> Result<DataFrame> {
+    let state = ctx.state();
+    let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    let plan = statement_to_plan(&state, statement).await?;
+    ctx.execute_logical_plan(plan).await
+}
+
+/// [`SessionState::statement_to_plan`] as [`sql`] does it, for applications that look at a statement
+/// or its plan before they run it, as with `SQLOptions::verify_plan`.
+pub async fn statement_to_plan(
+    state: &SessionState,
+    mut statement: Statement,
+) -> Result<LogicalPlan> {
+    if !is_installed(state) {
+        return state.statement_to_plan(statement).await;
+    }
+    let view_text = view_text(&statement);
+    let mut deletes = false;
+    match explained(&mut statement) {
+        Statement::Statement(statement) => {
+            deletes = modify::join_other_tables(statement);
+            take_over_using_joins(statement);
+        }
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Query(query) = &mut copy.source {
+                take_over_using_joins(query);
+            }
+        }
+        _ => {}
+    }
+    let mut plan = state.statement_to_plan(statement).await?;
+    if deletes {
+        plan = modify::back_to_delete(plan)?;
+    }
+    if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
+        view.definition = view_text;
+    }
+    // The analyzer would do this later. An ambiguous name is better reported now.
+    Ok(repair_using_joins(plan, state.config_options())?.data)
+}
+
+fn explained(mut statement: &mut Statement) -> &mut Statement {
+    while let Statement::Explain(explain) = statement {
+        statement = &mut explain.statement;
+    }
+    statement
+}
+
+/// A view keeps the text that its author wrote, not our rewrite of it.
+fn view_text(statement: &Statement) -> Option<String> {
+    let is_view = matches!(statement, Statement::Statement(it)
+        if matches!(**it, ast::Statement::CreateView(_)));
+    is_view.then(|| statement.to_string())
+}
