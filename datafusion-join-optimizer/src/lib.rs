@@ -5,12 +5,14 @@
 
 mod answers;
 pub mod join_order;
+mod unnest;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 use datafusion_joins_common::rules::Step;
 
 pub use answers::using::{repair as repair_using_joins, take_over_joins as take_over_using_joins};
+pub use unnest::defer_prepared_subqueries;
 
 /// Corrects the answers of `ctx` from now on, where DataFusion's are wrong.
 ///
@@ -23,6 +25,7 @@ pub fn install(ctx: &SessionContext) {
 /// `with_*_rules` methods, which replace what the builder holds.
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     answers::install_on(&mut builder);
+    unnest::install_on(&mut builder);
     builder
 }
 

@@ -13,12 +13,20 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Step {
+    /// Brings back the statement that [`Self::DeferSubqueries`] put away.
+    ResumeSubqueries,
     /// Repairs `USING`, `EXCEPT ALL`, `DELETE` and their kin, while they have the SQL planner's shapes.
     RestoreMeaning,
+    /// Types the outer columns that the SQL planner took for fields of an inner column.
+    OuterAliases,
     /// Casts a decimal to the float that it is compared with, before DataFusion casts the float.
     DecimalFloatKeys,
+    /// Turns subqueries into joins.
+    UnnestSubqueries,
     /// The watchdog judges the shape of each join.
     WatchdogShapes,
+    /// Hides a statement with a subquery from `PREPARE`, which would optimize it unanalyzed.
+    DeferSubqueries,
     /// [`Self::RestoreMeaning`] for `PREPARE`, which runs no analyzer.
     RestorePreparedMeaning,
     /// Replicated reads notice `now()` before it is folded into a literal.
@@ -70,9 +78,13 @@ pub(super) enum Place {
 
 impl Step {
     pub(super) const ALL: &[Self] = &[
+        Self::ResumeSubqueries,
         Self::RestoreMeaning,
+        Self::OuterAliases,
         Self::DecimalFloatKeys,
+        Self::UnnestSubqueries,
         Self::WatchdogShapes,
+        Self::DeferSubqueries,
         Self::RestorePreparedMeaning,
         Self::ClockWatch,
         Self::ImplicitGroupKeys,
@@ -94,6 +106,10 @@ impl Step {
         match self {
             Self::RestoreMeaning | Self::RestorePreparedMeaning => "restore_meaning",
             Self::KeepMeaning => "keep_meaning",
+            Self::ResumeSubqueries => "resume_subqueries",
+            Self::OuterAliases => "outer_aliases",
+            Self::UnnestSubqueries => "unnest_subqueries",
+            Self::DeferSubqueries => "defer_subqueries",
             Self::WatchdogShapes | Self::WatchdogSizes => "join_watchdog",
             Self::ClockWatch | Self::ReplicatedRead => "replicated_read",
             Self::DecimalFloatKeys => "decimal_float_keys",
@@ -119,7 +135,9 @@ impl Step {
                 List::Analyzer,
                 Place::Before(vec![TypeCoercion::new().name().to_owned()]),
             ),
-            Self::WatchdogShapes => (List::Analyzer, Place::Last),
+            Self::ResumeSubqueries | Self::OuterAliases => (List::Analyzer, Place::First),
+            Self::DeferSubqueries => (List::Logical, Place::First),
+            Self::UnnestSubqueries | Self::WatchdogShapes => (List::Analyzer, Place::Last),
             Self::ClockWatch | Self::ImplicitGroupKeys => (List::Logical, Place::First),
             Self::MixedNullKeys | Self::WatchdogSizes => {
                 physical(Place::After(name_of(AggregateStatistics::new())))

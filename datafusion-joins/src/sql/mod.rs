@@ -3,6 +3,7 @@
 //! Each rewrite of the syntax tree has a module here, and a line in [`statement_to_plan`].
 
 mod modify;
+mod subqueries;
 
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -10,12 +11,14 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast;
-use datafusion_join_optimizer::{is_installed, repair_using_joins, take_over_using_joins};
+use datafusion_join_optimizer::{
+    defer_prepared_subqueries, is_installed, repair_using_joins, take_over_using_joins,
+};
 
 /// [`SessionContext::sql`], with all that needs the statement's syntax.
 ///
-/// That is every shape of `USING` and `NATURAL` join, `UPDATE ... FROM` and `DELETE ... USING`. On a
-/// context without [`install`](crate::install), it is plain `ctx.sql`.
+/// That is every shape of `USING` and `NATURAL` join, `UPDATE ... FROM`, `DELETE ... USING` and
+/// `(a, b) IN (SELECT ...)`. On a context without [`install`](crate::install), it is plain `ctx.sql`.
 ///
 /// ```
 /// use datafusion::prelude::SessionContext;
@@ -47,20 +50,27 @@ pub async fn statement_to_plan(
         return state.statement_to_plan(statement).await;
     }
     let view_text = view_text(&statement);
-    let mut deletes = false;
+    let (mut deletes, mut names_may_clash) = (false, false);
     match explained(&mut statement) {
         Statement::Statement(statement) => {
             deletes = modify::join_other_tables(statement);
+            names_may_clash = subqueries::has_any(statement);
+            subqueries::pack_rows(statement)?;
             take_over_using_joins(statement);
         }
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
+                names_may_clash = subqueries::has_any(query);
+                subqueries::pack_rows(query)?;
                 take_over_using_joins(query);
             }
         }
         _ => {}
     }
-    let mut plan = state.statement_to_plan(statement).await?;
+    let mut plan = match names_may_clash {
+        true => plan_or_number_subqueries(state, statement).await?,
+        false => state.statement_to_plan(statement).await?,
+    };
     if deletes {
         plan = modify::back_to_delete(plan)?;
     }
@@ -68,7 +78,28 @@ pub async fn statement_to_plan(
         view.definition = view_text;
     }
     // The analyzer would do this later. An ambiguous name is better reported now.
-    Ok(repair_using_joins(plan, state.config_options())?.data)
+    defer_prepared_subqueries(repair_using_joins(plan, state.config_options())?.data)
+}
+
+/// Numbering changes the names of columns, so only a statement that would be refused gets it.
+async fn plan_or_number_subqueries(
+    state: &SessionState,
+    mut statement: Statement,
+) -> Result<LogicalPlan> {
+    let clash = match state.statement_to_plan(statement.clone()).await {
+        Err(error) if subqueries::is_name_clash(&error) => error,
+        planned => return planned,
+    };
+    match explained(&mut statement) {
+        Statement::Statement(statement) => subqueries::number(statement),
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Query(query) = &mut copy.source {
+                subqueries::number(query);
+            }
+        }
+        _ => {}
+    }
+    state.statement_to_plan(statement).await.or(Err(clash))
 }
 
 fn explained(mut statement: &mut Statement) -> &mut Statement {

@@ -6,4 +6,5 @@ mod modify;
 mod report;
 mod rows;
 mod set_operations;
+mod subqueries;
 mod using;

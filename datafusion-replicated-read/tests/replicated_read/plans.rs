@@ -178,7 +178,8 @@ async fn each_refusal_has_its_reason() {
 async fn not_in_is_not_replicated() {
     let lake = Lake::new().await;
     let session = lake.session().await;
-    let sql = "SELECT count(*) FROM dim WHERE nullif(k, 1) NOT IN (SELECT nullif(k, 2) FROM fact)";
+    let sql = "SELECT count(*) FROM (SELECT nullif(k, 1) AS k FROM dim)
+        WHERE k NOT IN (SELECT nullif(k, 2) FROM fact)";
     assert_eq!(
         verdict(&session, sql).await,
         Some(NotReplicated::JoinType(JoinType::LeftAnti))
