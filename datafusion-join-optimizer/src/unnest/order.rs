@@ -27,7 +27,8 @@ impl Unnester<'_> {
     fn add_windows(&self, flat: &mut Flat, mut calls: Vec<Expr>) -> Result<Vec<Expr>> {
         for call in &mut calls {
             if let Expr::WindowFunction(call) = call {
-                let own = take(&mut call.params.partition_by);
+                // DataFusion can lose track of a sort by a computed partition.
+                let own = flat.store(take(&mut call.params.partition_by), self.names)?;
                 call.params.partition_by = build::unique([flat.key_columns(), own].concat());
             }
         }

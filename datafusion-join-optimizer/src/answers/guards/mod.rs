@@ -7,6 +7,7 @@ mod barrier;
 mod decimal_float_keys;
 mod duplicate_column_names;
 mod false_orderings;
+mod filters_above_totals;
 mod filters_beneath_limits;
 mod float_keys;
 mod functional_dependencies;
@@ -34,6 +35,7 @@ pub fn install_on(builder: &mut SessionStateBuilder) {
     decimal_float_keys::install_on(builder);
     duplicate_column_names::install_on(builder);
     false_orderings::install_on(builder);
+    filters_above_totals::install_on(builder);
     filters_beneath_limits::install_on(builder);
     float_keys::install_on(builder);
     functional_dependencies::install_on(builder);

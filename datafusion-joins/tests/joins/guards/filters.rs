@@ -60,3 +60,13 @@ async fn a_filter_on_both_kinds_of_key_reaches_a_scan() {
         AND (f.k IS NOT DISTINCT FROM want.k) ORDER BY f.v";
     tables.gives(query, "978 985 992 999").await;
 }
+
+#[tokio::test]
+async fn a_false_filter_drops_the_row_of_a_total() {
+    let tables = Tables::new("CREATE TABLE t (k INT) AS VALUES (1), (2)").await;
+    for groups in ["", "GROUP BY ROLLUP (k)"] {
+        let total = format!("SELECT sum(k) AS s, 0 AS zero FROM t {groups}");
+        let query = format!("SELECT s FROM ({total}) WHERE zero = 1");
+        tables.corrects(&query, "").await;
+    }
+}

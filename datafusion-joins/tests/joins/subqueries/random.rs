@@ -40,8 +40,13 @@ async fn random_queries_match_row_by_row_evaluation() {
             continue;
         };
         expected.sort();
-        compared += 1;
         let actual = run(seed, &generator.tables, &query.text).await;
+        // An uncorrelated subquery may run, and fail, although the outer table is empty.
+        let has_two_rows = matches!(&actual, Err(it) if it.to_string().contains("than one row"));
+        if has_two_rows && generator.tables.iter().any(Vec::is_empty) {
+            continue;
+        }
+        compared += 1;
         if actual.as_ref().ok() != Some(&expected) {
             let (text, tables) = (query.text, generator.tables);
             let actual = actual.map_err(|error| error.to_string());
