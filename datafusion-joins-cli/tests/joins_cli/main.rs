@@ -1,5 +1,6 @@
 //! Tests that run the `dfjoin` binary.
 
+mod answers;
 mod cache;
 mod cases;
 mod cluster_buckets;
