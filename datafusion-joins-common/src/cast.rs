@@ -59,7 +59,7 @@ pub fn is_lossless(from: &DataType, to: &DataType) -> bool {
 pub fn is_infallible(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Utf8, DataType::LargeUtf8) => true,
-        (_, DataType::Float64) if from.is_integer() => true,
+        (_, DataType::Float64) if from.is_integer() || from.is_decimal() => true,
         // Other lossless casts may overflow a timestamp, an offset or a dictionary's keys.
         _ => from == to || from.is_numeric() && to.is_numeric() && is_lossless(from, to),
     }
