@@ -1,6 +1,6 @@
 //! A join in the terms that both checks use.
 
-use datafusion_joins_common::estimate::{Estimate, JoinSpec};
+use datafusion_joins_common::estimate::{Estimate, JoinShape};
 
 /// How a join holds its left input while the right streams past.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +14,7 @@ pub(crate) enum Build {
 }
 
 pub(crate) struct Join<'a> {
-    pub spec: &'a JoinSpec<'a>,
+    pub spec: &'a JoinShape<'a>,
     pub inputs: [&'a Estimate; 2],
     pub build: Build,
 }

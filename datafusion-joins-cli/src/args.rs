@@ -74,7 +74,7 @@ pub(crate) struct Args {
 }
 
 /// Puts a space before SQL that starts with a `--` comment, which clap would take for a flag.
-pub(crate) fn unlike_a_flag(argument: OsString) -> OsString {
+pub(crate) fn escape_sql_comment(argument: OsString) -> OsString {
     let Some(rest) = argument.to_str().and_then(|it| it.strip_prefix("--")) else {
         return argument;
     };

@@ -43,7 +43,7 @@ use crate::error::{Error, Result};
 
 /// Runs `dfjoin` with a command line, program name first, and returns its exit status.
 pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let args = Args::parse_from(command_line.into_iter().map(args::unlike_a_flag));
+    let args = Args::parse_from(command_line.into_iter().map(args::escape_sql_comment));
     show_warnings();
     match run_to_end(args) {
         Ok(()) | Err(Error::OutputClosed) => ExitCode::SUCCESS,

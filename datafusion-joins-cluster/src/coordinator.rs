@@ -57,7 +57,8 @@ impl Coordinator {
     /// All that is registered is kept, except prepared statements. A query planner of the
     /// application's must be there before. Installing again replaces the coordinator.
     pub fn install(&self, ctx: &SessionContext) {
-        datafusion_joins_common::install(ctx, |builder| self.install_on(builder));
+        datafusion_joins::install(ctx);
+        self.install_without_joins(ctx);
     }
 
     /// Does what [`Self::install`] does, to a session that is being built. Call it after

@@ -44,7 +44,7 @@ pub use security::{Security, Token};
 pub use stores::StoreAccess;
 pub use worker::{Server, Worker};
 
-type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+use datafusion_joins_common::Plan;
 
 /// What a coordinator and its workers must agree on: plans are encoded for one version alone.
 fn version() -> String {

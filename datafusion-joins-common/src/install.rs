@@ -10,7 +10,8 @@ use datafusion::prelude::SessionContext;
 ///
 /// Tables, functions, settings and the session's id are kept. DataFusion drops prepared statements
 /// when it builds a state, so the new state is used only if `install_on` added or replaced a rule,
-/// planner, table factory, table function or the runtime. Otherwise only its configuration is taken.
+/// an expression or query planner, a table factory or the runtime, or added a function. Otherwise only
+/// its configuration is taken: anything else, such as a relation planner, must come with one of those.
 pub fn install(
     ctx: &SessionContext,
     install_on: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder,
@@ -81,6 +82,13 @@ fn components(state: &SessionState) -> Vec<usize> {
         addresses([state.query_planner()]),
         addresses([state.runtime_env()]),
         by_name,
+        // Building copies the functions that depend on settings, so these are only counted.
+        vec![
+            state.scalar_functions().len(),
+            state.higher_order_functions().len(),
+            state.aggregate_functions().len(),
+            state.window_functions().len(),
+        ],
     ]
     .concat()
 }

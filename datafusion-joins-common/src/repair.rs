@@ -96,9 +96,9 @@ pub fn can_restore(partitioning: &Partitioning) -> bool {
     })
 }
 
-/// Whether `new` promises all that `old` did.
+/// Whether `new` guarantees all that `old` did.
 fn is_same_layout(old: &Partitioning, new: &Partitioning) -> bool {
-    let promises_keys = can_restore(old) || matches!(old, Partitioning::Range(_));
+    let guarantees_keys = can_restore(old) || matches!(old, Partitioning::Range(_));
     let partitions = old.partition_count();
-    partitions == new.partition_count() && (partitions == 1 || !promises_keys || old == new)
+    partitions == new.partition_count() && (partitions == 1 || !guarantees_keys || old == new)
 }

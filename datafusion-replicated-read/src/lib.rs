@@ -32,6 +32,7 @@ mod exec;
 mod functions;
 mod install;
 mod metrics;
+mod not_replicated;
 mod planning;
 mod storage;
 
@@ -39,8 +40,9 @@ pub use cache::{CacheEntry, CacheLayer, CacheMemoryExec, DimensionCache, Dimensi
 pub use config::ReplicatedReadConfig;
 pub use exec::{PinnedFile, ReplicatedReadExec};
 pub use install::{install, install_on};
+pub use not_replicated::NotReplicated;
 pub use planning::{
-    JoinVerdict, NotReplicated, replica_for_workers, replicate_for_workers, replication_verdicts,
+    JoinVerdict, replica_for_workers, replicate_for_workers, replication_verdicts,
     use_replicated_reads,
 };
 pub use storage::register_store;

@@ -242,7 +242,7 @@ impl BucketScanExec {
     }
 
     /// This scan around `scan`, which a pushdown made of the stock one.
-    pub fn around(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn with_stock_scan(&self, scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self {
             inner: parquet_scan(scan.as_ref())?,
             ..self.clone()

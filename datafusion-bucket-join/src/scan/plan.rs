@@ -18,12 +18,11 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, ReplaceChildrenOptions,
     SortOrderPushdownResult, StatisticsArgs,
 };
+use datafusion_joins_common::Plan;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::{BucketScanExec, Extent};
 use crate::BucketJoinConfig;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 impl DisplayAs for BucketScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -119,7 +118,7 @@ impl ExecutionPlan for BucketScanExec {
 
     fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
         let scan = self.inner.repartitioned(partitions, config)?;
-        scan.map(|scan| self.around(scan)).transpose()
+        scan.map(|scan| self.with_stock_scan(scan)).transpose()
     }
 
     fn fetch(&self) -> Option<usize> {
@@ -127,17 +126,17 @@ impl ExecutionPlan for BucketScanExec {
     }
 
     fn with_fetch(&self, limit: Option<usize>) -> Option<Plan> {
-        self.around(self.inner.with_fetch(limit)?).ok()
+        self.with_stock_scan(self.inner.with_fetch(limit)?).ok()
     }
 
     fn with_preserve_order(&self, preserve_order: bool) -> Option<Plan> {
         let scan = self.inner.with_preserve_order(preserve_order)?;
-        self.around(scan).ok()
+        self.with_stock_scan(scan).ok()
     }
 
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
         let scan = self.inner.try_swapping_with_projection(projection)?;
-        scan.map(|scan| self.around(scan)).transpose()
+        scan.map(|scan| self.with_stock_scan(scan)).transpose()
     }
 
     fn handle_child_pushdown_result(
@@ -147,7 +146,7 @@ impl ExecutionPlan for BucketScanExec {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Plan>> {
         let mut result = (self.inner).handle_child_pushdown_result(phase, pushed, config)?;
-        let scan = result.updated_node.map(|scan| self.around(scan));
+        let scan = result.updated_node.map(|scan| self.with_stock_scan(scan));
         result.updated_node = scan.transpose()?;
         Ok(result)
     }
@@ -157,10 +156,10 @@ impl ExecutionPlan for BucketScanExec {
         order: &[PhysicalSortExpr],
     ) -> Result<SortOrderPushdownResult<Plan>> {
         let result = self.inner.try_pushdown_sort(order)?;
-        result.try_map(|scan| self.around(scan))
+        result.try_map(|scan| self.with_stock_scan(scan))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        self.around(Arc::new(self.inner.clone()).reset_state()?)
+        self.with_stock_scan(Arc::new(self.inner.clone()).reset_state()?)
     }
 }

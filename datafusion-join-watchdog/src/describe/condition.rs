@@ -10,14 +10,14 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion_joins_common::estimate::JoinSpec;
+use datafusion_joins_common::estimate::JoinShape;
 
 use crate::finding::shorten;
 
 const MOST_CHARS: usize = 1024;
 
 /// `swapped` says that the user wrote the inputs in the other order.
-pub(super) fn condition(join: &JoinSpec, swapped: bool) -> Option<String> {
+pub(super) fn condition(join: &JoinShape, swapped: bool) -> Option<String> {
     let mut parts = Vec::new();
     for (left, right) in join.keys {
         let (left, right) = (fmt_sql(left.as_ref()), fmt_sql(right.as_ref()));

@@ -5,7 +5,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
-use datafusion_joins_common::estimate::JoinSpec;
+use datafusion_joins_common::estimate::JoinShape;
 
 use crate::finding::Reason;
 use crate::join::{Build, Join, Table, table_names};
@@ -38,7 +38,7 @@ pub(super) fn hint(join: &Join, verdict: &Verdict, tables: &[Vec<Table>; 2]) -> 
     }
 }
 
-fn product_hint(join: &JoinSpec, verdict: &Verdict, tables: &[Vec<Table>; 2]) -> String {
+fn product_hint(join: &JoinShape, verdict: &Verdict, tables: &[Vec<Table>; 2]) -> String {
     // A forgotten table usually stands alone, against several that are joined properly.
     let [left, right] = verdict.sizes.map(|size| size.rows);
     let forgotten = usize::from((tables[1].len(), left) < (tables[0].len(), right));

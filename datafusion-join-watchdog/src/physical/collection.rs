@@ -28,7 +28,7 @@ impl<'a> Collection<'a> {
     }
 
     /// For either input of a join whose build side has yet to be chosen.
-    pub fn may_take_too_much(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
+    pub fn may_exceed_limit(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
         let optimizer = &self.options.optimizer;
         // A swap further down can give an input the size in bytes that it now lacks.
         let is_unforeseeable = optimizer.use_statistics_registry
@@ -37,7 +37,7 @@ impl<'a> Collection<'a> {
     }
 
     /// For the input that `JoinSelection` has left to be collected.
-    pub fn took_too_much(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
+    pub fn exceeds_limit(&self, input: &dyn ExecutionPlan, size: Size) -> bool {
         let could_partition = self.options.execution.target_partitions > 1
             && self.options.optimizer.repartition_joins;
         size.passes(self.limit) && self.is_too_much(input, size, could_partition)

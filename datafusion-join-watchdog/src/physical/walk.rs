@@ -6,7 +6,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode, SortMergeJoinExec};
 use datafusion_joins_common::Plan;
-use datafusion_joins_common::estimate::{Estimator, JoinSpec};
+use datafusion_joins_common::estimate::{Estimator, JoinShape};
 
 use super::collection::Collection;
 use super::scans::Scans;
@@ -17,7 +17,7 @@ use crate::join::{Build, Join, Size};
 use crate::policy::judge;
 
 pub(super) fn has_join(plan: &Plan) -> bool {
-    plan.exists(|node| Ok(JoinSpec::of(node.as_ref()).is_some()))
+    plan.exists(|node| Ok(JoinShape::of(node.as_ref()).is_some()))
         .unwrap_or(true)
 }
 
@@ -54,7 +54,7 @@ impl<'a> Walk<'a> {
                 let threshold = self.config.broadcast_threshold as f64;
                 spec.join_type != JoinType::Inner && sides.any(|(_, size)| size.passes(threshold))
             } else {
-                sides.any(|(input, size)| self.collection.may_take_too_much(input.as_ref(), size))
+                sides.any(|(input, size)| self.collection.may_exceed_limit(input.as_ref(), size))
             };
             let join = Join {
                 spec: &spec,
@@ -90,7 +90,7 @@ fn chosen_build(node: &Plan, left: Size, collection: &Collection) -> Build {
         Some(join) if join.null_aware => return Build::NullAware,
         Some(join) => {
             join.mode == PartitionMode::CollectLeft
-                && collection.took_too_much(join.left().as_ref(), left)
+                && collection.exceeds_limit(join.left().as_ref(), left)
         }
         None => !node.is::<SortMergeJoinExec>(),
     };
@@ -102,12 +102,12 @@ fn chosen_build(node: &Plan, left: Size, collection: &Collection) -> Build {
 }
 
 /// Each join with its inputs, from the bottom up and from left to right.
-fn joins(plan: &Plan) -> impl Iterator<Item = (&Plan, JoinSpec<'_>, [&Plan; 2])> {
+fn joins(plan: &Plan) -> impl Iterator<Item = (&Plan, JoinShape<'_>, [&Plan; 2])> {
     let (mut pending, mut joins) = (vec![plan], Vec::new());
     while let Some(node) = pending.pop() {
         let inputs = node.children();
         if let [left, right] = inputs[..] {
-            joins.extend(JoinSpec::of(node.as_ref()).map(|spec| (node, spec, [left, right])));
+            joins.extend(JoinShape::of(node.as_ref()).map(|spec| (node, spec, [left, right])));
         }
         pending.extend(inputs);
     }

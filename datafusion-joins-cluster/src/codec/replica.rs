@@ -53,7 +53,7 @@ impl Replica {
         };
         let files = self.files.into_iter().map(file).collect::<Result<_>>()?;
         Ok(
-            ReplicatedReadExec::try_new(decoder.plan(&self.input)?, files)?
+            ReplicatedReadExec::try_new(decoder.plan(&self.input)?, files, &decoder.nodes())?
                 .with_caches_table(self.caches_table),
         )
     }

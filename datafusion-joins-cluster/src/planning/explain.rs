@@ -20,7 +20,7 @@ pub(super) async fn with_stages(explain: &LogicalPlan, query: Query) -> Result<P
         .is_ok_and(|it| matches!(it.place, Place::Workers(_)));
     let joins = is_distributed.then(|| query.cluster_joins());
     let plan = query
-        .plan_with(explain, Watchdog::Judges, joins.as_ref())
+        .plan_with(explain, Watchdog::Enabled, joins.as_ref())
         .await?;
 
     let Some(explain) = plan.downcast_ref::<ExplainExec>() else {

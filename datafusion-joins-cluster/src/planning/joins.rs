@@ -60,7 +60,8 @@ impl ClusterJoins {
         *reason = match file_scans(plan).map(|scan| tasks_for(scan, options)).max() {
             None => Some("it reads no files".into()),
             Some(1) => Some("one task is enough for it".into()),
-            Some(_) => portability::obstacle_in_nodes(plan),
+            Some(_) => portability::obstacle_in_nodes(plan)
+                .or_else(|| portability::obstacle_in_scans(plan)),
         };
         reason.is_none()
     }
@@ -88,7 +89,7 @@ impl ClusterJoins {
 
 impl PhysicalOptimizerRule for ClusterJoins {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        // Only now do the scans have their limits and filters.
+        // The scans have gained their limits and filters since `choose_place` saw them.
         let reason = self
             .why_local()
             .or_else(|| portability::obstacle_in_scans(&plan));

@@ -106,7 +106,7 @@ impl QueryPlanner for ClusterPlanner {
             return explain::with_stages(logical, query(&explain.plan)).await;
         }
         let query = query(logical);
-        let attempt = query.plan(Watchdog::Judges, &[]).await?;
+        let attempt = query.plan(Watchdog::Enabled, &[]).await?;
         Ok(match attempt.place {
             Place::Workers(_) => Arc::new(ClusterExec::new(query, attempt)),
             Place::Coordinator(_) => attempt.plan,
@@ -117,8 +117,8 @@ impl QueryPlanner for ClusterPlanner {
 /// The watchdog judges a query once, however often it is planned.
 #[derive(Clone, Copy, PartialEq)]
 enum Watchdog {
-    Judges,
-    Rests,
+    Enabled,
+    Skipped,
 }
 
 /// All that it takes to plan a query, again if need be.
@@ -149,7 +149,7 @@ impl Query {
     /// Plans the query afresh, for the workers that answer and are not `lost`. A plan that has run
     /// cannot be used again: its dynamic filters would drop rows.
     pub async fn plan_again(&self, lost: &[Url]) -> Result<Attempt> {
-        self.plan(Watchdog::Rests, lost).await
+        self.plan(Watchdog::Skipped, lost).await
     }
 
     /// Whether running the query twice does no harm.
@@ -171,7 +171,9 @@ impl Query {
             None => match self.in_stages(&plan, lost).await? {
                 Ok(attempt) => return Ok(attempt),
                 Err(reason) => {
-                    plan = self.plan_with(&self.logical, Watchdog::Rests, None).await?;
+                    plan = self
+                        .plan_with(&self.logical, Watchdog::Skipped, None)
+                        .await?;
                     reason
                 }
             },
@@ -219,7 +221,7 @@ impl Query {
         joins: Option<&Arc<ClusterJoins>>,
     ) -> Result<Plan> {
         let mut rules = self.state.physical_optimizers().to_vec();
-        rules.retain(|rule| watchdog == Watchdog::Judges || !Step::WatchdogSizes.is(rule));
+        rules.retain(|rule| watchdog == Watchdog::Enabled || !Step::WatchdogSizes.is(rule));
         if let Some(joins) = joins {
             Step::ClusterJoins.insert(&mut rules, joins.clone());
             rules.retain(|rule| !is_join_rule(rule));

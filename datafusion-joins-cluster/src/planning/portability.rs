@@ -18,7 +18,8 @@ const PRIVATE_SCHEMES: [&str; 2] = ["memory", "stdin"];
 
 /// A node that works only within one process.
 pub(super) fn obstacle_in_nodes(plan: &Plan) -> Option<String> {
-    // The one shares its result in memory. The other runs its input many times, and a stage runs once.
+    // A scalar subquery shares its result in memory. A recursive query reruns its input, and a stage
+    // runs once.
     let is_bound =
         |node: &&Plan| node.is::<ScalarSubqueryExec>() || node.is::<RecursiveQueryExec>();
     let node = nodes(plan).find(is_bound)?;

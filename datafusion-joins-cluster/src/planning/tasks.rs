@@ -136,7 +136,7 @@ pub(super) fn split_leaf(
             None => {
                 let as_leaf = |share| {
                     let stock: Plan = DataSourceExec::from_data_source(share);
-                    bucketed.map_or(Ok(stock.clone()), |scan| scan.around(stock))
+                    bucketed.map_or(Ok(stock.clone()), |scan| scan.with_stock_scan(stock))
                 };
                 split_scan(leaf, scan, tasks)?
                     .into_iter()

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::prelude::SessionContext;
 use datafusion_joins::join_watchdog::Watchdog;
 use datafusion_joins_cluster::{Coordinator, Security, StoreAccess, Token, Worker};
@@ -204,4 +208,41 @@ async fn a_query_without_files_needs_no_worker() {
         .install(&ctx);
     let sql = "SELECT count(*) FROM range(9) a JOIN range(5) b USING (value)";
     assert_eq!(rows(&ctx, sql).await.unwrap(), ["5"]);
+}
+
+#[derive(Debug, Default)]
+struct CountsCalls(AtomicUsize);
+
+impl OptimizerRule for CountsCalls {
+    fn name(&self) -> &str {
+        "counts_calls"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Ok(Transformed::no(plan))
+    }
+}
+
+#[tokio::test]
+async fn the_watchdog_sees_rules_added_after_the_coordinator() {
+    let ctx = SessionContext::new();
+    let coordinator = Coordinator::new(["127.0.0.1:1"], Security::new()).unwrap();
+    coordinator.install(&ctx);
+    let rule = Arc::new(CountsCalls::default());
+    ctx.add_optimizer_rule(rule.clone());
+    ctx.sql("SET join_watchdog.action = 'reject'")
+        .await
+        .unwrap();
+    let product = ctx
+        .sql("SELECT * FROM range(100000) a, range(100000) b")
+        .await;
+
+    // The analyzer refuses the query, so only the watchdog can have run the rule.
+    assert!(product.unwrap().into_optimized_plan().is_err());
+    assert_ne!(rule.0.load(Ordering::Relaxed), 0);
 }

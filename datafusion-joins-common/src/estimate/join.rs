@@ -18,7 +18,7 @@ const MIN_UNMATCHED_SHARE: f64 = 0.1;
 /// What a join asks for, whichever operator runs it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct JoinSpec<'a> {
+pub struct JoinShape<'a> {
     /// Inner, for a cross join.
     pub join_type: JoinType,
     /// The equalities, each of a left and a right expression.
@@ -28,7 +28,7 @@ pub struct JoinSpec<'a> {
     pub(super) projection: Option<&'a [usize]>,
 }
 
-impl<'a> From<&'a HashJoinExec> for JoinSpec<'a> {
+impl<'a> From<&'a HashJoinExec> for JoinShape<'a> {
     fn from(join: &'a HashJoinExec) -> Self {
         Self {
             join_type: join.join_type,
@@ -39,7 +39,7 @@ impl<'a> From<&'a HashJoinExec> for JoinSpec<'a> {
     }
 }
 
-impl JoinSpec<'_> {
+impl JoinShape<'_> {
     /// The low rows of each input that are paired each with each, unless the keys prevent that.
     /// A key that is constant on one side does not: it only filters the other down to that value.
     pub fn product_rows(&self, inputs: [&Estimate; 2]) -> Option<[Option<f64>; 2]> {
@@ -93,7 +93,7 @@ impl JoinSpec<'_> {
 
 /// Which rows of two inputs meet a join's condition.
 pub struct JoinMatch<'a> {
-    join: &'a JoinSpec<'a>,
+    join: &'a JoinShape<'a>,
     inputs: [&'a Estimate; 2],
     /// The pairs of rows that meet it.
     pub pairs: f64,

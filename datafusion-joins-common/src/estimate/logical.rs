@@ -17,7 +17,7 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
 use super::Estimate;
-use super::join::JoinSpec;
+use super::join::JoinShape;
 
 impl Estimate {
     /// Estimates an optimized `plan` from what its providers know without I/O. `on_join` is shown
@@ -25,7 +25,7 @@ impl Estimate {
     #[recursive::recursive]
     pub fn of_logical(
         plan: &LogicalPlan,
-        on_join: &mut dyn FnMut(&Join, &JoinSpec, [&Estimate; 2]),
+        on_join: &mut dyn FnMut(&Join, &JoinShape, [&Estimate; 2]),
     ) -> Self {
         // The visitor cannot fail.
         let _ = plan.apply_subqueries(|subquery| {
@@ -75,12 +75,12 @@ impl Estimate {
 fn join(
     node: &Join,
     inputs: [&Estimate; 2],
-    on_join: &mut dyn FnMut(&Join, &JoinSpec, [&Estimate; 2]),
+    on_join: &mut dyn FnMut(&Join, &JoinShape, [&Estimate; 2]),
 ) -> Option<Estimate> {
     let (left, right) = (node.left.schema(), node.right.schema());
     let keys = (node.on.iter()).map(|(a, b)| to_physical(a, left).zip(to_physical(b, right)));
     let keys: Vec<_> = keys.collect::<Option<_>>()?;
-    let mut join = JoinSpec {
+    let mut join = JoinShape {
         join_type: node.join_type,
         keys: &keys,
         filter: None,

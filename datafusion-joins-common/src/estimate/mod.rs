@@ -28,7 +28,7 @@ pub use column::{Column, width_of};
 use column::{Source, combinations};
 pub use expression::literal_number;
 pub use filter::selectivity;
-pub use join::{JoinMatch, JoinSpec};
+pub use join::{JoinMatch, JoinShape};
 pub use keys::KeyMatch;
 pub use physical::Estimator;
 pub use source::has_known_size;

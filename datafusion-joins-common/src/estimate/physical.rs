@@ -19,7 +19,6 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{
@@ -27,9 +26,9 @@ use datafusion::physical_plan::{
 };
 
 use super::Estimate;
-use super::join::JoinSpec;
+use super::join::JoinShape;
 use crate::Plan;
-use crate::node::NodeRegistry;
+use crate::node::{NodeRegistry, RowFlow};
 
 /// Estimates the nodes of physical plans, each once. Keep one for as long as a rule runs.
 ///
@@ -96,13 +95,13 @@ impl Estimator {
         let Some(input) = inputs.first() else {
             return leaf(node);
         };
-        let join = self.nodes.as_hash_join(node).map(JoinSpec::from);
-        Some(if let Some(join) = join.or_else(|| JoinSpec::of(node)) {
+        let join = self.nodes.as_hash_join(node).map(JoinShape::from);
+        Some(if let Some(join) = join.or_else(|| JoinShape::of(node)) {
             join.matches([input, inputs.get(1)?]).output()
         } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
             (input.filter(Some(filter.predicate()))).select(filter.projection().as_deref())
-        } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            input.project(projection.expr().iter().map(|it| Some(&it.expr)), &schema)
+        } else if self.nodes.row_flow(node) == RowFlow::RowWise {
+            input.project(self.nodes.input_exprs(node)?.iter().map(Some), &schema)
         } else if let Some(keys) = node.downcast_ref().map(AggregateExec::group_expr) {
             (input.project(keys.expr().iter().map(|it| Some(&it.0)), &schema))
                 .grouped(keys.groups())
@@ -157,7 +156,7 @@ fn leaf(node: &dyn ExecutionPlan) -> Option<Estimate> {
     ))
 }
 
-impl<'a> JoinSpec<'a> {
+impl<'a> JoinShape<'a> {
     /// What `node` asks for, if it is one of DataFusion's joins.
     pub fn of(node: &'a dyn ExecutionPlan) -> Option<Self> {
         let (join_type, keys, filter, projection): (_, &[_], _, _) =

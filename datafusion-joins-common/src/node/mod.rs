@@ -19,7 +19,10 @@ use datafusion::physical_plan::joins::HashJoinExec;
 pub use registry::NodeRegistry;
 pub use stock::hash_join_order_reliance;
 
-/// How a node's output follows from its input. All but `Other` are for nodes with one input.
+/// How a node's output follows from its input.
+///
+/// All but `Other` are for nodes with one input and no side effects: a rule may drop rows beneath such
+/// a node, and may remove one that [keeps its rows](Self::keeps_rows).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RowFlow {
@@ -29,7 +32,8 @@ pub enum RowFlow {
     /// The input's rows, in other partitions.
     Exchange,
     /// At most one row for each input row, in its partition. Nothing decides it but that row,
-    /// [`NodeProperties::input_expr`] and what [`ExecutionPlan::apply_expressions`] shows.
+    /// the columns that [`NodeProperties::input_expr`] picks, and the expressions that
+    /// [`ExecutionPlan::apply_expressions`] shows, which must include every computed column's.
     RowWise,
     /// Anything else.
     Other,
@@ -141,6 +145,11 @@ pub trait NodeProperties: ExecutionPlan {
     /// For a scan, how its rows are bucketed, if joins may use that.
     fn bucket_layout(&self, _options: &ConfigOptions) -> Option<BucketLayout> {
         None
+    }
+
+    /// Whether the node is a join of two inputs, of any kind.
+    fn is_join(&self) -> bool {
+        self.as_hash_join().is_some()
     }
 
     /// For an equi-join, the stock join that gives the same rows from the same inputs.

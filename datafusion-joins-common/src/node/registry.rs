@@ -43,7 +43,10 @@ impl NodeRegistry {
     }
 
     pub(super) fn with<Node: NodeProperties>(self) -> Self {
-        let downcast: Downcast = |node| Some(node.downcast_ref::<Node>()?);
+        let downcast: Downcast = |node| {
+            let itself = (node as &dyn Any).downcast_ref::<Node>();
+            Some(itself.or_else(|| node.downcast_ref())?)
+        };
         let id = TypeId::of::<Node>();
         let others = self.0.iter().copied().filter(|known| known.0 != id);
         // First, so that a node which delegates downcasts to one of DataFusion's speaks for itself.
@@ -115,6 +118,11 @@ impl NodeRegistry {
             *column = outputs.iter().position(is_key)?;
         }
         Some(layout)
+    }
+
+    /// See [`NodeProperties::is_join`].
+    pub fn is_join(&self, node: &dyn ExecutionPlan) -> bool {
+        self.get(node).is_some_and(|it| it.is_join())
     }
 
     /// See [`NodeProperties::as_hash_join`].

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -11,7 +11,10 @@ use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec, SortMergeJoinExec,
+    SymmetricHashJoinExec,
+};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -28,6 +31,7 @@ use super::{
     FilterPath, NodeProperties, NodeRegistry, Reliance, RowFlow, Saving, follows_probe,
     input_column,
 };
+use crate::cast::is_lossless;
 
 /// Implements [`NodeProperties`] for each list of nodes, and registers them all.
 macro_rules! stock_nodes {
@@ -155,7 +159,12 @@ stock_nodes! {
     WindowAggExec, BoundedWindowAggExec => {
         fn filter_path(&self, column: usize) -> Option<FilterPath> {
             let is_key = |key: &PhysicalExprRef| {
-                key.downcast_ref().map(Column::index) == Some(column)
+                let cast = key.downcast_ref::<CastExpr>();
+                let source = cast.map_or(key, CastExpr::expr);
+                source.downcast_ref().map(Column::index) == Some(column)
+                    && cast.is_none_or(|it| {
+                        is_lossless(self.schema().field(column).data_type(), it.cast_type())
+                    })
             };
             let partitions_by = |it: &Arc<dyn WindowExpr>| it.partition_by().iter().any(is_key);
             self.window_expr().iter().all(partitions_by).then(|| FilterPath {
@@ -186,7 +195,27 @@ stock_nodes! {
         }
     }
 
-    UnnestExec, ScalarSubqueryExec, CrossJoinExec, NestedLoopJoinExec => {
+    SortMergeJoinExec, PiecewiseMergeJoinExec, SymmetricHashJoinExec => {
+        fn is_join(&self) -> bool {
+            true
+        }
+    }
+
+    CrossJoinExec, NestedLoopJoinExec => {
+        fn is_join(&self) -> bool {
+            true
+        }
+
+        fn partitioning_reliance(&self, _: usize) -> Reliance {
+            PassedOn
+        }
+
+        fn order_reliance(&self, _: usize) -> Reliance {
+            PassedOn
+        }
+    }
+
+    UnnestExec, ScalarSubqueryExec => {
         fn partitioning_reliance(&self, _: usize) -> Reliance {
             PassedOn
         }
@@ -230,8 +259,8 @@ fn to_every_input(union: &dyn ExecutionPlan, column: usize) -> FilterPath {
 pub fn hash_join_order_reliance(join: &dyn ExecutionPlan, input: usize) -> Reliance {
     // DataFusion takes the matches of each probe row to come in the build side's order.
     let is_ordered = |input: &&Arc<dyn ExecutionPlan>| input.output_ordering().is_some();
-    let counts = input == 1 || join.children().iter().all(is_ordered);
-    match join.maintains_input_order()[1] && counts {
+    let matters = input == 1 || join.children().iter().all(is_ordered);
+    match join.maintains_input_order()[1] && matters {
         true => PassedOn,
         false => Never,
     }

@@ -34,7 +34,9 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::DataFrame;
 use datafusion_join_watchdog::{Finding, JoinWatchdogConfig, Reason, review};
+use datafusion_joins_common::Plan;
 use datafusion_joins_common::estimate::Estimator;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_replicated_read::replication_verdicts;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 use futures::TryStreamExt;
@@ -43,8 +45,6 @@ pub use advice::Note;
 pub use input::Input;
 pub use measured::Measured;
 pub use row::{JoinRow, Strategy};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// The joins of one query.
 #[derive(Clone, Debug)]
@@ -82,7 +82,7 @@ pub fn describe_joins(
     let mut estimator = Estimator::new(options);
     let mut joins = Vec::new();
     plan.apply(|node| {
-        if node.name().ends_with("JoinExec") && node.children().len() == 2 {
+        if NodeRegistry::of(options).is_join(node.as_ref()) {
             let verdict = verdicts.iter().find(|it| Arc::ptr_eq(&it.join, node));
             let declined = verdict.and_then(|verdict| verdict.declined.clone());
             joins.push(JoinRow::of(

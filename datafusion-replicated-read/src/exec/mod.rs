@@ -80,8 +80,12 @@ pub struct ReplicatedReadExec {
 impl ReplicatedReadExec {
     /// Replicates `input`, a stock scan of files under any filters and projections. `files` gives the
     /// version of each file that it scans.
-    pub fn try_new(input: Arc<dyn ExecutionPlan>, files: Vec<PinnedFile>) -> Result<Self> {
-        let subplan = Subplan::of(&input, &NodeRegistry::default())
+    pub fn try_new(
+        input: Arc<dyn ExecutionPlan>,
+        files: Vec<PinnedFile>,
+        nodes: &NodeRegistry,
+    ) -> Result<Self> {
+        let subplan = Subplan::of(&input, nodes)
             .map_err(|reason| plan_datafusion_err!("cannot replicate this plan: {reason}"))?;
         Self::of_subplan(subplan, files)
     }

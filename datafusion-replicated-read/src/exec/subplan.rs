@@ -16,15 +16,13 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{
     PhysicalExprRef, ScalarFunctionExpr, conjunction, split_conjunction,
 };
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion_datasource_parquet::source::ParquetSource;
+use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::{NodeRegistry, RowFlow};
 
 use crate::NotReplicated;
 use crate::storage::prefix_of;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 const FILE_TYPES: [&str; 6] = ["parquet", "csv", "json", "arrow", "arrow_stream", "avro"];
 

@@ -69,7 +69,7 @@ impl TableCache for ReplicatedTables {
 }
 
 /// All that decides the rows of `subplan`, besides its files and expressions. `None` if the
-/// application's own code has a say.
+/// application's own code reads or decrypts the files.
 fn describe(subplan: &Subplan, nodes: &NodeRegistry) -> Option<String> {
     let (scan, source) = (&subplan.scan, &subplan.scan.file_source);
     if scan.expr_adapter_factory.is_some() {

@@ -27,7 +27,7 @@ pub struct ClockUse(Option<HashSet<String>>);
 
 impl ClockUse {
     /// Whether the rows of `subplan` may depend on the time.
-    pub fn shapes(&self, subplan: &Subplan) -> bool {
+    pub fn affects(&self, subplan: &Subplan) -> bool {
         let Some(dated) = &self.0 else {
             return false;
         };

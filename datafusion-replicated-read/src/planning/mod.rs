@@ -12,4 +12,4 @@ pub(crate) use planner::VersionCheckingPlanner;
 pub(crate) use query::Query;
 pub(crate) use rule::optimize;
 pub use rule::{replica_for_workers, replicate_for_workers, use_replicated_reads};
-pub use verdict::{JoinVerdict, NotReplicated, replication_verdicts};
+pub use verdict::{JoinVerdict, replication_verdicts};

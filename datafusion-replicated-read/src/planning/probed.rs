@@ -1,7 +1,7 @@
 //! Dimensions on the probe side of a join. They cannot be replicated, since each task must get only
 //! its share of them. But their bytes are cached, and until they are, they start to load at once.
 //!
-//! - In the arm of a snowflake, `(region JOIN store) JOIN sales`, `store` probes `region`.
+//! - In a branch of a snowflake, `(region JOIN store) JOIN sales`, `store` probes `region`.
 //! - Where a filter leaves few fact rows, the join builds on those, and the dimension probes them.
 
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::RowFlow;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 
@@ -20,8 +20,6 @@ use super::Query;
 use super::verdict::{Readers, has_replica, judge_files};
 use crate::ReplicatedReadExec;
 use crate::exec::{Subplan, file_scan};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Starting the scan is what matters, so it runs only a batch ahead.
 const BUFFER_BYTES: usize = 1;
@@ -46,7 +44,7 @@ pub fn prefetch_probed_dimensions(plan: Plan, query: &Query) -> Result<Plan> {
         let (mut build, mut probe) = (join.left().clone(), join.right().clone());
         if probes_with_dimension(join, query)? {
             probe = load_early(probe, query)?;
-        } else if is_arm(&build, &probe, query)? {
+        } else if is_snowflake_branch(&build, &probe, query)? {
             build = load_early(build, query)?;
         }
         replace_children_if_necessary(node, vec![build, probe]).map(Transformed::yes)
@@ -78,7 +76,7 @@ fn small_table(plan: &Plan, query: &Query) -> Option<Subplan> {
 }
 
 /// Whether `build` has a replicated read, only small tables besides, and fewer bytes than `probe`.
-fn is_arm(build: &Plan, probe: &Plan, query: &Query) -> Result<bool> {
+fn is_snowflake_branch(build: &Plan, probe: &Plan, query: &Query) -> Result<bool> {
     if !has_replica(build)? {
         return Ok(false);
     }
@@ -110,8 +108,8 @@ fn scanned_bytes(plan: &Plan) -> Result<u64> {
     Ok(bytes)
 }
 
-fn load_early(arm: Plan, query: &Query) -> Result<Plan> {
-    let rewritten = arm.transform_down(|node| {
+fn load_early(branch: Plan, query: &Query) -> Result<Plan> {
+    let rewritten = branch.transform_down(|node| {
         if node.is::<BufferExec>() && file_scan(node.children()[0]).is_some() {
             return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
         }

@@ -97,7 +97,7 @@ fn replica_for(
     let Ok((subplan, files)) = judge(join, config, nodes, readers) else {
         return Ok(None);
     };
-    let is_dated = Query::current().is_some_and(|query| query.clock.shapes(&subplan));
+    let is_dated = Query::current().is_some_and(|query| query.clock.affects(&subplan));
     let read = ReplicatedReadExec::of_subplan(subplan, files)?;
     Ok(Some(Arc::new(read.with_caches_table(!is_dated))))
 }

@@ -239,7 +239,8 @@ async fn the_node_is_rebuilt_from_its_parts_and_runs_whole_in_every_task() {
         .files()
         .iter()
         .map(|it| PinnedFile::new(it.path.clone(), it.size, &it.version));
-    let rebuilt = ReplicatedReadExec::try_new(planned.input().clone(), pins.collect());
+    let rebuilt =
+        ReplicatedReadExec::try_new(planned.input().clone(), pins.collect(), &Default::default());
     let rebuilt: Arc<dyn ExecutionPlan> = Arc::new(rebuilt.unwrap());
     let worker = Session::new(&lake.cache);
     worker.register_anonymous(lake.server.store());
@@ -250,7 +251,8 @@ async fn the_node_is_rebuilt_from_its_parts_and_runs_whole_in_every_task() {
             1500
         );
     }
-    let unpinned = ReplicatedReadExec::try_new(planned.input().clone(), Vec::new());
+    let unpinned =
+        ReplicatedReadExec::try_new(planned.input().clone(), Vec::new(), &Default::default());
     assert!(
         unpinned
             .unwrap_err()

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::dynamic_filter::KeyFilter;
 use super::inputs::Inputs;
 use super::pooled::Pool;
-use super::{SegmentedHashJoinExec, Strategy, head_start};
+use super::{SegmentedHashJoinExec, Strategy, early_build};
 use crate::join::{Batches, Build, Collector, Destination, Output, join};
 use crate::table_cache::Slot;
 use crate::tasks::in_parallel;
@@ -115,13 +115,14 @@ async fn run_partition(
     emitter: TryEmitter<RecordBatch, DataFusionError>,
 ) -> Result<()> {
     let cx = &inputs.contexts[partition];
-    let mut out = Output::new(cx, Destination::Stream(emitter)).hurry_after(inputs.hurry_after);
+    let mut out =
+        Output::new(cx, Destination::Stream(emitter)).flush_after_rows(inputs.flush_after_rows);
     if let Some(step) = step {
         let work = step.await.map_err(DataFusionError::Shared)?.lock()[partition].take();
         match work {
             Some(Work::Probe(build, probe)) => join(cx, build, probe, &mut out).await?,
             Some(Work::Drain(pool)) => {
-                out = out.hurry_after(Some(0));
+                out = out.flush_after_rows(Some(0));
                 while let Some(batch) = pool.queue.pop().await? {
                     out.push(batch).await?;
                 }
@@ -182,12 +183,12 @@ fn build_one_table(
             Ok(build)
         }
     };
-    let build = head_start::maybe_spawn_build(&inputs, &budget, build.boxed())?;
+    let build = early_build::maybe_spawn_build(&inputs, &budget, build.boxed())?;
     let step = async move {
         let (cx, build) = (&inputs.contexts[0], build.await?);
         if may_pool && (build.spilled.is_some() || cx.spec.tracks_build_rows()) {
             let probes = inputs.contexts.iter().cloned().zip(probes).collect();
-            let pool = Arc::new(Pool::start(build, probes, inputs.hurry_after));
+            let pool = Arc::new(Pool::start(build, probes, inputs.flush_after_rows));
             return Ok((0..partitions).map(|_| Work::Drain(pool.clone())).collect());
         }
         Ok(probes

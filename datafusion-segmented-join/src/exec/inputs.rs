@@ -22,8 +22,8 @@ pub struct Inputs {
     right: Arc<dyn ExecutionPlan>,
     /// One for each output partition.
     pub contexts: Vec<JoinContext>,
-    /// See [`crate::join::Output::hurry_after`].
-    pub hurry_after: Option<usize>,
+    /// See [`crate::join::Output::flush_after_rows`].
+    pub flush_after_rows: Option<usize>,
     /// Present if runtime filters wait for the keys, with the context that leads them to it.
     pub publisher: Option<(Arc<Publisher>, Arc<TaskContext>)>,
     usage: Arc<Usage>,
@@ -65,7 +65,7 @@ impl Inputs {
             contexts: (0..node.properties.partitioning.partition_count())
                 .map(context)
                 .collect(),
-            hurry_after: if is_endless { Some(0) } else { join.fetch() },
+            flush_after_rows: if is_endless { Some(0) } else { join.fetch() },
             publisher: (!node.publications.is_empty())
                 .then(|| Publisher::new(&node.publications, &task)),
             usage: Arc::new(Usage::new(

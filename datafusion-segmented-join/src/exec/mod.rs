@@ -31,8 +31,8 @@
 
 mod display;
 mod dynamic_filter;
+mod early_build;
 mod execution;
-mod head_start;
 mod inputs;
 mod mode;
 mod node_properties;
@@ -58,8 +58,8 @@ use datafusion::physical_plan::{
 use datafusion_joins_common::node::follows_probe;
 use parking_lot::Mutex;
 
+pub(crate) use early_build::leaf_rows;
 use execution::Execution;
-pub(crate) use head_start::leaf_rows;
 pub use mode::{BucketPairing, Guarantees, JoinMode};
 
 use crate::runtime_filter::Publication;

@@ -9,7 +9,7 @@ use datafusion_joins_common::node::{
 };
 
 use super::{JoinMode, SegmentedHashJoinExec};
-use crate::runtime_filter::source_column;
+use crate::runtime_filter::filtered_column;
 
 impl NodeProperties for SegmentedHashJoinExec {
     fn partitioning_reliance(&self, input: usize) -> Reliance {
@@ -55,7 +55,7 @@ fn filterable_columns(join: &HashJoinExec, column: usize) -> Option<Vec<(usize, 
         _ => return None,
     };
     let partners = join.on().iter().filter_map(|(left, right)| {
-        let key = |side: usize| source_column([left, right][side], &schemas[side]);
+        let key = |side: usize| filtered_column([left, right][side], &schemas[side]);
         Some((other, key(other)?)).filter(|_| key(own) == Some(origin.index) && !join.null_aware)
     });
     Some(partners.chain([(own, origin.index)]).collect())

@@ -24,16 +24,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// `hurry_after` is as for [`Output::hurry_after`].
+    /// `flush_after_rows` is as for [`Output::flush_after_rows`].
     pub fn start(
         build: Build,
         probes: Vec<(JoinContext, Batches)>,
-        hurry_after: Option<usize>,
+        flush_after_rows: Option<usize>,
     ) -> Self {
         let queue = Arc::new(BatchQueue::new(probes.len()));
         let outlet = Outlet {
             queue: queue.clone(),
-            hurry_after,
+            flush_after_rows,
         };
         let driver = SpawnedTask::spawn(async move {
             let queue = outlet.queue.clone();
@@ -56,12 +56,13 @@ impl Pool {
 #[derive(Clone)]
 struct Outlet {
     queue: Arc<BatchQueue>,
-    hurry_after: Option<usize>,
+    flush_after_rows: Option<usize>,
 }
 
 impl Outlet {
     fn open(&self, cx: &JoinContext) -> Output {
-        Output::new(cx, Destination::Queue(self.queue.clone())).hurry_after(self.hurry_after)
+        Output::new(cx, Destination::Queue(self.queue.clone()))
+            .flush_after_rows(self.flush_after_rows)
     }
 }
 

@@ -41,7 +41,7 @@ impl Output {
     }
 
     /// Holds nothing back once `rows` rows have come: for a `LIMIT`, or an input without end.
-    pub fn hurry_after(mut self, rows: Option<usize>) -> Self {
+    pub fn flush_after_rows(mut self, rows: Option<usize>) -> Self {
         self.wanted_soon = rows.unwrap_or(usize::MAX);
         self
     }

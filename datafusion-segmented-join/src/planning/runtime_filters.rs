@@ -18,7 +18,7 @@ use datafusion_joins_common::node::{NodeRegistry, Saving};
 use crate::config::SegmentedJoinConfig;
 use crate::exec::{SegmentedHashJoinExec, leaf_rows};
 use crate::runtime_filter::{
-    Filter, Publication, RuntimeFilterExec, can_filter_in_scan, is_filterable, source_column,
+    Filter, Publication, RuntimeFilterExec, can_filter_in_scan, filtered_column, is_filterable,
 };
 
 /// A set of this many keys is made in microseconds, and may empty a small table that filters a large one.
@@ -67,7 +67,7 @@ impl Placer<'_> {
                 let place = |(input, key): &(usize, _)| {
                     Some((
                         *input,
-                        source_column(key, &plan.children()[*input].schema())?,
+                        filtered_column(key, &plan.children()[*input].schema())?,
                     ))
                 };
                 path.targets.iter().map(place).collect::<Option<Vec<_>>>()
@@ -132,7 +132,7 @@ impl Placer<'_> {
         }
         let mut filters = Vec::new();
         for (key, (build, probe)) in join.on().iter().enumerate() {
-            if let Some(column) = source_column(probe, &join.right().schema())
+            if let Some(column) = filtered_column(probe, &join.right().schema())
                 && is_filterable(&build.data_type(&join.left().schema())?)
             {
                 let filter = Filter {

@@ -24,7 +24,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_joins_common::Plan;
-use datafusion_joins_common::estimate::{Estimator, JoinSpec};
+use datafusion_joins_common::estimate::{Estimator, JoinShape};
 use datafusion_joins_common::node::{NodeRegistry, Reliance};
 use datafusion_joins_common::repair::{replace_inputs, sorted_for};
 
@@ -188,7 +188,8 @@ pub(super) fn is_selective(join: &HashJoinExec, estimator: &mut Estimator) -> bo
     let inputs = [(join.left(), left.rows), (join.right(), right.rows)].into_iter();
     let exchanges = inputs.filter(|(input, _)| as_hash_exchange(input).is_some());
     let moved: f64 = exchanges.map(|(_, rows)| rows).sum();
-    // If the larger input's keys do repeat, the exchange above moves about as many rows as its own did.
-    let spec = JoinSpec::from(join);
+    // Assume unique keys: if they repeat, repartitioning the output costs about what the removed
+    // exchanges did.
+    let spec = JoinShape::from(join);
     spec.matches([&left, &right]).assuming_unique_keys().rows() < moved / 2.0
 }

@@ -95,7 +95,7 @@ impl Publisher {
     }
 
     /// What `choose` returned for the first partition of `input` that asked.
-    pub(super) fn agree_on(
+    pub(super) fn get_or_init_scan(
         &self,
         input: &Arc<dyn ExecutionPlan>,
         node: usize,

@@ -126,7 +126,7 @@ impl ExecutionPlan for RuntimeFilterExec {
             let joins = Publisher::nearest(&task);
             let scan = joins.as_ref().map_or(input.clone(), |joins| {
                 let node = Arc::as_ptr(&filters).addr();
-                joins.agree_on(&input, node, || parquet::filtered(&input, &filters, joins))
+                joins.get_or_init_scan(&input, node, || parquet::filtered(&input, &filters, joins))
             });
             let mut coalescer = Coalescer::new(Limits::for_batches(&task));
             let (mut evaluator, mut batches) = (

@@ -6,7 +6,7 @@ use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion_joins_common::cast::is_lossless;
 
 /// The column that `expression` is, or widens in a way that a key set does not notice.
-pub fn source_column(expression: &PhysicalExprRef, input: &Schema) -> Option<usize> {
+pub fn filtered_column(expression: &PhysicalExprRef, input: &Schema) -> Option<usize> {
     let Some(cast) = expression.downcast_ref::<CastExpr>() else {
         return Some(expression.downcast_ref::<Column>()?.index());
     };

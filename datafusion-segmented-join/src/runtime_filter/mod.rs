@@ -21,7 +21,7 @@ use datafusion_joins_common::node::Saving;
 
 pub use channel::{Publication, Publisher};
 pub use exec::RuntimeFilterExec;
-pub use key::{is_filterable, source_column};
+pub use key::{filtered_column, is_filterable};
 pub use parquet::can_filter as can_filter_in_scan;
 
 /// One key's filter, as a node beneath the join sees it.

@@ -16,12 +16,11 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
     ReplaceChildrenOptions, StatisticsArgs,
 };
+use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::{NodeProperties, NodeRegistry};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{check, rearranged};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Runs a `GROUP BY` on the bucket key a few buckets at a time, in one pass and with no exchange.
 ///

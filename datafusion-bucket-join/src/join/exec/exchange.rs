@@ -19,6 +19,7 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
+use datafusion_joins_common::Plan;
 use datafusion_joins_common::in_parallel;
 use datafusion_joins_common::node::{NodeProperties, Reliance};
 use datafusion_segmented_join::scatter::{Pile, Scatter};
@@ -28,8 +29,6 @@ use parking_lot::Mutex;
 
 use super::{BucketRoute, rearranged};
 use crate::join::layout::Placement;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Any partition that is polled drives this, so none waits for another.
 type Routing = Shared<BoxFuture<'static, Result<Arc<Mutex<Vec<Pile>>>, Arc<DataFusionError>>>>;

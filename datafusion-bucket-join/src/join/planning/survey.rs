@@ -3,10 +3,7 @@
 use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, PiecewiseMergeJoinExec,
-    SortMergeJoinExec, SymmetricHashJoinExec,
-};
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -46,7 +43,7 @@ pub enum Role {
 pub struct Node {
     pub plan: Plan,
     pub inputs: Vec<Node>,
-    /// Or why the layouts beneath end here.
+    /// The node's role and bucket layout, or why it has none.
     pub layout: Result<(Role, Layout), UnusedLayout>,
     /// For a join: why it does not use the layout of each input, if it does not.
     pub unused: [Option<UnusedLayout>; 2],
@@ -99,7 +96,7 @@ pub fn survey(plan: &Plan, settings: &Settings) -> Result<Node> {
         }
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
         of_aggregate(aggregate, &node, settings)?.map(Ok)
-    } else if is_other_join(plan.as_ref()) {
+    } else if settings.nodes.is_join(plan.as_ref()) {
         node.unused
             .fill(Some(UnusedLayout::NotHashJoin(plan.name().to_owned())));
         None
@@ -215,12 +212,4 @@ fn is_rearrangement(node: &dyn ExecutionPlan) -> bool {
         || node.is::<SortExec>()
         || node.is::<SortPreservingMergeExec>();
     moves_rows && node.fetch().is_none() && !node.boundedness().is_unbounded()
-}
-
-fn is_other_join(node: &dyn ExecutionPlan) -> bool {
-    node.is::<CrossJoinExec>()
-        || node.is::<NestedLoopJoinExec>()
-        || node.is::<SortMergeJoinExec>()
-        || node.is::<PiecewiseMergeJoinExec>()
-        || node.is::<SymmetricHashJoinExec>()
 }

@@ -19,7 +19,7 @@ use super::graph::{
 use super::movable::{is_movable, plain_column};
 use crate::join_order::JoinOrderOptions;
 use crate::join_order::Plan;
-use datafusion_joins_common::estimate::{Estimator, JoinSpec, selectivity, width_of};
+use datafusion_joins_common::estimate::{Estimator, JoinShape, selectivity, width_of};
 
 /// The group of movable joins that ends in `plan`. `None` if there is none, or a [`JoinGraph`] cannot
 /// express it.
@@ -171,7 +171,7 @@ impl GraphBuilder<'_> {
             }
             Some(side) => {
                 let [left, right] = self.estimator.of_inputs(join)?;
-                let rows = JoinSpec::from(join).matches([&left, &right]).rows();
+                let rows = JoinShape::from(join).matches([&left, &right]).rows();
                 let non_inner = NonInnerJoin {
                     join_type: [join.join_type.swap(), join.join_type][side],
                     keys: keys.iter().map(|key| [key[1 - side], key[side]]).collect(),

@@ -10,7 +10,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use crate::join_order::JoinOrderOptions;
 use crate::join_order::Plan;
 use crate::join_order::speculation::{cannot_fail, is_safe_to_speculate};
-use datafusion_joins_common::estimate::{Estimator, JoinSpec};
+use datafusion_joins_common::estimate::{Estimator, JoinShape};
 
 /// Whether `plan` is a join that may move, perhaps beneath projections that may.
 pub fn is_movable(mut plan: &Plan, config: &JoinOrderOptions, estimator: &mut Estimator) -> bool {
@@ -47,7 +47,7 @@ fn is_movable_join(
     match join.join_type {
         // Without statistics on its keys, such a join may multiply rows by any factor.
         JoinType::Inner | JoinType::Left | JoinType::Right => {
-            JoinSpec::from(join).matches([&left, &right]).is_counted
+            JoinShape::from(join).matches([&left, &right]).is_counted
         }
         JoinType::LeftSemi | JoinType::RightSemi | JoinType::LeftAnti | JoinType::RightAnti => {
             config.move_semi_joins

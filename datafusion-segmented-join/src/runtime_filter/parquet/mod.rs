@@ -25,7 +25,7 @@ use super::{Filter, Publisher};
 
 /// Skipping rows is slower than decoding them, unless at most this share is left.
 const MAX_SHARE: f64 = 0.1;
-/// The test has a price of its own, which few spared columns repay only if fewer rows are left.
+/// Testing keys costs time, so a scan of few columns needs a more selective filter.
 const SHARE_PER_SPARED_COLUMN: f64 = 0.025;
 
 fn as_parquet(node: &Arc<dyn ExecutionPlan>) -> Option<(&FileScanConfig, &ParquetSource)> {
@@ -49,10 +49,10 @@ pub fn filtered(
     joins: &Arc<Publisher>,
 ) -> Option<Arc<dyn ExecutionPlan>> {
     let (config, source) = as_parquet(node)?;
-    // A hint that still changes, as that of a top-k sort, prunes while the scan runs. That is left alone.
-    let is_changing = |hint| {
+    // A pruning predicate that still changes, as that of a top-k sort, prunes while the scan runs. That is left alone.
+    let is_changing = |predicate| {
         matches!(
-            DynamicFilterTracking::classify(&hint),
+            DynamicFilterTracking::classify(&predicate),
             DynamicFilterTracking::Watching(_)
         )
     };
@@ -89,13 +89,13 @@ pub fn filtered(
         predicates.push(predicate);
     }
     // A scan that filters rows already is the only one to apply its predicate.
-    let is_hint = !source.table_parquet_options().global.pushdown_filters;
+    let only_prunes = !source.table_parquet_options().global.pushdown_filters;
     let own = source.filter();
     let marker = PruningOnly::marker();
     let own = own
         .iter()
         .flat_map(split_conjunction)
-        .map(|part| match is_hint {
+        .map(|part| match only_prunes {
             true => PruningOnly::of(part, &marker),
             false => part.clone(),
         });

@@ -1,6 +1,6 @@
-//! Keeps a scan's pruning hints from becoming row filters.
+//! Keeps a scan's pruning predicates from becoming row filters.
 //!
-//! A Parquet scan has one predicate for both jobs. As a row filter, each hint would have its columns
+//! A Parquet scan has one predicate for both jobs. As a row filter, each predicate would have its columns
 //! decoded in full, to reject rows that an operator above rejects anyway.
 
 use std::fmt;
@@ -14,10 +14,10 @@ use datafusion::functions::core::input_file_name;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
-/// Means the same as its hint. Pruning sees the hint alone, by way of `snapshot`.
+/// Means the same as its predicate. Pruning sees the predicate alone, by way of `snapshot`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct PruningOnly {
-    /// The hint, and a call that is never evaluated: the scan makes no row filter of what holds it.
+    /// The predicate, and a call that is never evaluated: the scan makes no row filter of what holds it.
     children: [PhysicalExprRef; 2],
 }
 
@@ -36,12 +36,12 @@ impl PruningOnly {
         ))
     }
 
-    pub fn of(hint: &PhysicalExprRef, marker: &PhysicalExprRef) -> PhysicalExprRef {
-        let children = [hint.clone(), marker.clone()];
+    pub fn of(predicate: &PhysicalExprRef, marker: &PhysicalExprRef) -> PhysicalExprRef {
+        let children = [predicate.clone(), marker.clone()];
         Arc::new(Self { children })
     }
 
-    fn hint(&self) -> &PhysicalExprRef {
+    fn predicate(&self) -> &PhysicalExprRef {
         &self.children[0]
     }
 }
@@ -52,15 +52,15 @@ impl PhysicalExpr for PruningOnly {
     }
 
     fn nullable(&self, schema: &Schema) -> Result<bool> {
-        self.hint().nullable(schema)
+        self.predicate().nullable(schema)
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        self.hint().evaluate(batch)
+        self.predicate().evaluate(batch)
     }
 
     fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
-        Ok(Some(self.hint().clone()))
+        Ok(Some(self.predicate().clone()))
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {
@@ -76,12 +76,12 @@ impl PhysicalExpr for PruningOnly {
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.hint().fmt_sql(f)
+        self.predicate().fmt_sql(f)
     }
 }
 
 impl fmt::Display for PruningOnly {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", self.hint())
+        write!(f, "{}", self.predicate())
     }
 }

@@ -1,8 +1,8 @@
 //! The rewrites that choose the order of joins and their build sides.
 
 mod buckets;
-mod levers;
 mod property;
+mod rewrites;
 mod tables;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -11,7 +11,7 @@ use datafusion_segmented_join::SegmentedHashJoinExec;
 
 use crate::session::{Plan, execute};
 
-const LEVERS: [&str; 5] = [
+const REWRITES: [&str; 5] = [
     "reorder_joins",
     "move_semi_joins",
     "choose_build_side",
@@ -19,10 +19,10 @@ const LEVERS: [&str; 5] = [
     "aggregate_early",
 ];
 
-async fn use_only(ctx: &SessionContext, levers: &[&str]) {
-    for lever in LEVERS {
-        let is_on = levers.contains(&lever);
-        execute(ctx, &format!("SET segmented_join.{lever} = {is_on}")).await;
+async fn use_only(ctx: &SessionContext, rewrites: &[&str]) {
+    for rewrite in REWRITES {
+        let is_on = rewrites.contains(&rewrite);
+        execute(ctx, &format!("SET segmented_join.{rewrite} = {is_on}")).await;
     }
 }
 

@@ -8,7 +8,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use rand::prelude::*;
 
 use super::tables::ClaimedTable;
-use super::{LEVERS, use_only};
+use super::{REWRITES, use_only};
 use crate::session::{Plan, installed, plan, try_run};
 
 const TABLES: usize = 4;
@@ -116,12 +116,12 @@ impl Generator {
         Tree { sql, aliases }
     }
 
-    fn query(&mut self, leaves: usize, levers: &[&str]) -> String {
+    fn query(&mut self, leaves: usize, rewrites: &[&str]) -> String {
         let tree = self.tree(leaves);
         let (a, b, key) = (self.number(&tree), self.number(&tree), self.number(&tree));
         let (list, bound) = (self.table(), self.rng.random_range(0..6));
         let mut from = tree.sql;
-        if levers == ["stream_not_in"] || self.rng.random_bool(0.1) {
+        if rewrites == ["stream_not_in"] || self.rng.random_bool(0.1) {
             let listed = self.pick(&["k", "j"]);
             from += &format!(
                 " WHERE {key} NOT IN (SELECT {listed} FROM {list} WHERE narrow < {bound})"
@@ -129,7 +129,7 @@ impl Generator {
         } else if self.rng.random_bool(0.1) {
             from += &format!(" WHERE {a} = 1 OR EXISTS (SELECT 1 FROM {list} WHERE j = {key})");
         }
-        if levers == ["aggregate_early"] || self.rng.random_bool(0.2) {
+        if rewrites == ["aggregate_early"] || self.rng.random_bool(0.2) {
             let (named, summed) = (self.pick(&tree.aliases), self.pick(&tree.aliases));
             let totals = self.pick(&[
                 "count(*)",
@@ -183,9 +183,9 @@ fn join_lines(plan: &Plan) -> String {
     lines.collect()
 }
 
-/// Checks a query for each seed, and that `levers` changed some of their plans.
+/// Checks a query for each seed, and that `rewrites` changed some of their plans.
 async fn check(
-    levers: &[&str],
+    rewrites: &[&str],
     seeds: std::ops::Range<u64>,
     leaves: std::ops::Range<usize>,
     join_types: &'static [&'static str],
@@ -200,13 +200,13 @@ async fn check(
             join_types,
             aliases: 0,
         };
-        let sql = generator.query(leaves, levers);
+        let sql = generator.query(leaves, rewrites);
         let Ok(expected) = try_run(&stock, &sql).await else {
             continue;
         };
         use_only(&ours, &[]).await;
         let unrewritten = join_lines(&plan(&ours, &sql).await);
-        use_only(&ours, levers).await;
+        use_only(&ours, rewrites).await;
         let outcome = try_run(&ours, &sql).await;
         let outcome = outcome.unwrap_or_else(|error| panic!("seed {seed}: {sql}\n{error}"));
         assert_eq!(
@@ -272,12 +272,12 @@ async fn early_aggregates_give_the_same_rows() {
 }
 
 #[tokio::test]
-async fn all_levers_together_give_the_same_rows() {
-    check(&LEVERS, 4000..4030, 3..8, EVERY_TYPE).await;
+async fn all_rewrites_together_give_the_same_rows() {
+    check(&REWRITES, 4000..4030, 3..8, EVERY_TYPE).await;
 }
 
 #[tokio::test]
 async fn groups_too_large_to_search_fully_give_the_same_rows() {
     let types = &["INNER", "INNER", "LEFT SEMI"];
-    check(&LEVERS, 5000..5005, 12..15, types).await;
+    check(&REWRITES, 5000..5005, 12..15, types).await;
 }

@@ -9,16 +9,15 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use datafusion_joins_common::node::{NodeRegistry, RowFlow};
 use futures::future::BoxFuture;
 
 use super::dynamic_filter::has_expression;
 use super::inputs::Inputs;
 use crate::join::Build;
 use crate::memory::Budget;
+use crate::runtime_filter::RuntimeFilterExec;
 use crate::table_cache::asks_for_early_build;
 
 /// If the table turns out not to be needed, reading this many rows has wasted milliseconds.
@@ -32,8 +31,9 @@ pub fn maybe_spawn_build(
     budget: &Budget,
     build: BoxFuture<'static, Result<Build>>,
 ) -> Result<BoxFuture<'static, Result<Build>>> {
+    let nodes = NodeRegistry::of(inputs.task().session_config().options());
     let pays = asks_for_early_build(inputs.task(), &inputs.left)
-        || is_small_scan(&inputs.left)? && budget.is_plentiful(SPARE_BYTES);
+        || is_small_scan(&inputs.left, nodes)? && budget.is_plentiful(SPARE_BYTES);
     if !pays || tokio::runtime::Handle::try_current().is_err() {
         return Ok(build);
     }
@@ -45,8 +45,8 @@ pub fn maybe_spawn_build(
 }
 
 /// Whether `node` reads few rows, and would read no fewer after waiting for another join's keys.
-fn is_small_scan(mut node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
-    while node.is::<FilterExec>() || node.is::<ProjectionExec>() || node.is::<RepartitionExec>() {
+fn is_small_scan(mut node: &Arc<dyn ExecutionPlan>, nodes: &NodeRegistry) -> Result<bool> {
+    while nodes.row_flow(node.as_ref()) != RowFlow::Other && !node.is::<RuntimeFilterExec>() {
         node = node.children()[0];
     }
     if !node.is::<DataSourceExec>() {

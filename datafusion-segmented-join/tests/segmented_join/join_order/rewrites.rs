@@ -6,7 +6,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use tempfile::TempDir;
 
 use super::tables::ClaimedTable;
-use super::{LEVERS, joins, use_only};
+use super::{REWRITES, joins, use_only};
 use crate::session::{execute, installed, run};
 
 /// 60 sales of 6 items on 10 days in 3 shops, which claim to be a warehouse.
@@ -70,17 +70,17 @@ impl Shop {
         }
     }
 
-    /// The joins of `sql` under `levers`, once its one row has been checked.
-    async fn joins(&self, levers: &[&str], sql: &str, row: &str) -> Vec<String> {
-        use_only(&self.ctx, levers).await;
+    /// The joins of `sql` under `rewrites`, once its one row has been checked.
+    async fn joins(&self, rewrites: &[&str], sql: &str, row: &str) -> Vec<String> {
+        use_only(&self.ctx, rewrites).await;
         let outcome = run(&self.ctx, sql).await;
         assert_eq!(outcome.rows(), [row], "{}", outcome.text());
         joins(&outcome.plan)
     }
 
-    async fn assert_unchanged(&self, levers: &[&str], sql: &str, row: &str) {
+    async fn assert_unchanged(&self, rewrites: &[&str], sql: &str, row: &str) {
         assert_eq!(
-            self.joins(levers, sql, row).await,
+            self.joins(rewrites, sql, row).await,
             self.joins(&[], sql, row).await
         );
     }
@@ -127,7 +127,7 @@ async fn a_selective_semi_join_moves_to_the_table_that_it_filters() {
 #[tokio::test]
 async fn without_statistics_the_written_order_stays() {
     let shop = Shop::open(Known::Nothing).await;
-    shop.assert_unchanged(&LEVERS, ONE_WEEK, "300").await;
+    shop.assert_unchanged(&REWRITES, ONE_WEEK, "300").await;
     let shop = Shop::open(Known::Rows).await;
     shop.assert_unchanged(&["reorder_joins"], ONE_WEEK, "300")
         .await;
@@ -141,7 +141,7 @@ async fn nothing_moves_if_datafusion_is_told_not_to_reorder() {
         "SET datafusion.optimizer.join_reordering = false",
     )
     .await;
-    shop.assert_unchanged(&LEVERS, ONE_WEEK, "300").await;
+    shop.assert_unchanged(&REWRITES, ONE_WEEK, "300").await;
 }
 
 #[tokio::test]
@@ -207,7 +207,7 @@ async fn a_list_that_may_differ_between_two_reads_is_read_once() {
         let sql = format!(
             "SELECT count(*) FROM sales WHERE s_amount NOT IN (SELECT h_region FROM shops WHERE {list})"
         );
-        shop.assert_unchanged(&LEVERS, &sql, "57").await;
+        shop.assert_unchanged(&REWRITES, &sql, "57").await;
     }
 }
 
@@ -220,14 +220,14 @@ async fn an_aggregate_starts_beneath_the_join_that_names_its_groups() {
              FROM sales JOIN shops ON s_shop = h_region GROUP BY 1 ORDER BY r"
         )
     };
-    for (levers, sum, least, totals) in [
+    for (rewrites, sum, least, totals) in [
         (&[][..], "s_amount * 2", 40, [1140, 1180]),
         (&["aggregate_early"], "s_amount * 2", 2, [1140, 1180]),
         // It would divide by zero on the sales of shop 2, which the join drops.
         (&["aggregate_early"], "2 / (2 - s_shop)", 40, [20, 40]),
         (&["aggregate_early"], "s_amount + h_shop", 40, [570, 610]),
     ] {
-        use_only(&shop.ctx, levers).await;
+        use_only(&shop.ctx, rewrites).await;
         let outcome = run(&shop.ctx, &by_region(sum)).await;
         let [a, b] = totals;
         let rows = [format!("r0,20,{a},28.5"), format!("r1,20,{b},29.5")];
