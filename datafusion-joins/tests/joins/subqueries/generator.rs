@@ -12,10 +12,12 @@ pub type Row = [Value; 2];
 /// The current row of each table alias, innermost last.
 pub type Rows = Vec<(usize, Row)>;
 
+type Evaluate<T> = dyn Fn(&Rows) -> Option<T>;
+
 /// A piece of SQL and its meaning. It evaluates to `None` if a scalar subquery has two rows.
 pub struct Sql<T> {
     pub text: String,
-    pub eval: Rc<dyn Fn(&Rows) -> Option<T>>,
+    pub eval: Rc<Evaluate<T>>,
 }
 
 pub fn sql<T>(text: String, eval: impl Fn(&Rows) -> Option<T> + 'static) -> Sql<T> {
