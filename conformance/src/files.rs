@@ -65,6 +65,16 @@ pub fn with_joins(words: &[String]) -> Result<Vec<TestFile>> {
     Ok(files)
 }
 
+/// The file and the line of a statement or a query, as `joins.slt:12`.
+pub fn place_of(record: &Record<DFColumnType>) -> Option<String> {
+    let (Record::Statement { loc, .. } | Record::Query { loc, .. }) = record else {
+        return None;
+    };
+    let file = Path::new(loc.file());
+    let file = file.strip_prefix(FOLDER).unwrap_or(file);
+    Some(format!("{}:{}", file.display(), loc.line()))
+}
+
 pub fn sql_of(record: &Record<DFColumnType>) -> Option<&str> {
     match record {
         Record::Statement { sql, .. } | Record::Query { sql, .. } => Some(sql),

@@ -1,6 +1,7 @@
 //! Runs DataFusion's `.slt` files on stock and on these joins, and compares them record by record.
 
 mod census;
+mod corrections;
 mod files;
 mod mode;
 mod replay;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use corrections::Corrections;
 use mode::Mode;
 use replay::replay;
 use tally::Tally;
@@ -67,6 +69,7 @@ fn start(args: Args) -> Result<()> {
 }
 
 async fn compare(args: Args) -> Result<()> {
+    let corrections = corrections::read()?;
     let mut stock_tally = Tally::new(Mode::Stock);
     let mut tallies: Vec<_> = args.modes.iter().copied().map(Tally::new).collect();
     for file in files::with_joins(&args.words)? {
@@ -74,13 +77,13 @@ async fn compare(args: Args) -> Result<()> {
         let Some(stock) = replay(&file, Mode::Stock, &args.set).await? else {
             continue;
         };
-        stock_tally.add(&stock, &stock, false);
+        stock_tally.add(&stock, &stock, &Corrections::new(), false);
         for tally in &mut tallies {
             if stock.joins.stock == 0 && tally.mode.changes_only_hash_joins() {
                 continue;
             }
             if let Some(ours) = replay(&file, tally.mode, &args.set).await? {
-                tally.add(&stock, &ours, args.verbose);
+                tally.add(&stock, &ours, &corrections, args.verbose);
             }
         }
     }

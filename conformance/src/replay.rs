@@ -14,7 +14,7 @@ use sqllogictest::{AsyncDB, DBOutput, Record, Runner, strict_column_validator};
 
 use crate::Result;
 use crate::census::{Census, Joins};
-use crate::files::{TestFile, sql_of};
+use crate::files::{TestFile, place_of, sql_of};
 use crate::mode::Mode;
 use crate::verdict::Freedom;
 
@@ -29,6 +29,8 @@ pub struct Replay {
 }
 
 pub struct Outcome {
+    pub place: String,
+    pub error: Option<String>,
     /// As they came, before any `rowsort`. `None` after an error, and for statements.
     pub rows: Option<Rows>,
     pub failure: Option<Failure>,
@@ -53,11 +55,11 @@ pub async fn replay(
     mode.apply(ctx, settings)?;
     let census = Census::install(ctx);
 
-    let last_rows = Arc::new(Mutex::new(None));
+    let last_result = Arc::new(Mutex::new(None));
     let mut runner = Runner::new(|| async {
         Ok(Recorder {
             engine: DataFusion::new(ctx.clone(), file.path.clone(), ProgressBar::hidden()),
-            last_rows: last_rows.clone(),
+            last_result: last_result.clone(),
         })
     });
     runner.add_label("Datafusion");
@@ -70,7 +72,7 @@ pub async fn replay(
     for record in file.records.iter().take_while(is_live) {
         let run = AssertUnwindSafe(runner.run_async(record.clone())).catch_unwind();
         let result = tokio::time::timeout(PATIENCE, run).await;
-        let Some(sql) = sql_of(record) else {
+        let Some((sql, place)) = sql_of(record).zip(place_of(record)) else {
             continue;
         };
         let broke = |how| Failure {
@@ -86,8 +88,11 @@ pub async fn replay(
             Ok(Err(_)) => Some(broke("panicked")),
             Err(_) => Some(broke("hung")),
         };
+        let last = last_result.lock().expect("never held in a panic").take();
         outcomes.push(Outcome {
-            rows: last_rows.lock().expect("never held in a panic").take(),
+            place,
+            error: last.clone().and_then(|it| it.err()),
+            rows: last.and_then(|it| it.ok()),
             failure,
         });
     }
@@ -98,7 +103,7 @@ pub async fn replay(
 /// DataFusion's engine, with a copy of the last result: a mismatch reports only text.
 struct Recorder {
     engine: DataFusion,
-    last_rows: Arc<Mutex<Option<Rows>>>,
+    last_result: Arc<Mutex<Option<std::result::Result<Rows, String>>>>,
 }
 
 #[async_trait::async_trait]
@@ -107,11 +112,13 @@ impl AsyncDB for Recorder {
     type ColumnType = DFColumnType;
 
     async fn run(&mut self, sql: &str) -> std::result::Result<DFOutput, Self::Error> {
-        let output = self.engine.run(sql).await?;
-        if let DBOutput::Rows { rows, .. } = &output {
-            *self.last_rows.lock().expect("never held in a panic") = Some(rows.clone());
-        }
-        Ok(output)
+        let output = self.engine.run(sql).await;
+        *self.last_result.lock().expect("never held in a panic") = match &output {
+            Ok(DBOutput::Rows { rows, .. }) => Some(Ok(rows.clone())),
+            Ok(_) => None,
+            Err(error) => Some(Err(error.to_string())),
+        };
+        output
     }
 
     fn engine_name(&self) -> &str {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::census::Joins;
+use crate::corrections::Corrections;
 use crate::mode::Mode;
 use crate::replay::Replay;
 use crate::verdict::Verdict;
@@ -17,7 +18,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub const HEADER: &str = "mode      files  records  stock passes   passed  EXPLAIN  memory  order  FAILED  swapped  stock joins";
+    pub const HEADER: &str = "mode      files  records  stock passes   passed  EXPLAIN  memory  order  corrected  FAILED  swapped  stock joins";
 
     pub fn new(mode: Mode) -> Self {
         Self {
@@ -30,17 +31,19 @@ impl Tally {
     }
 
     /// Counts one file, and prints its failures.
-    pub fn add(&mut self, stock: &Replay, ours: &Replay, verbose: bool) {
+    pub fn add(&mut self, stock: &Replay, ours: &Replay, corrections: &Corrections, verbose: bool) {
         self.files += 1;
         self.records += stock.outcomes.len();
         self.joins.swapped += ours.joins.swapped;
         self.joins.stock += ours.joins.stock;
         let pairs = stock.outcomes.iter().zip(&ours.outcomes);
         for (stock, ours) in pairs.filter(|(stock, _)| stock.failure.is_none()) {
-            let verdict = Verdict::of(stock, ours);
-            let is_shown = verdict == Verdict::Failed || verbose && verdict != Verdict::ExplainText;
-            if let Some(failure) = ours.failure.as_ref().filter(|_| is_shown) {
-                println!("{verdict:?} in mode {:?}: {}\n", self.mode, failure.report);
+            let verdict = Verdict::of(stock, ours, corrections);
+            let is_quiet = matches!(verdict, Verdict::Passed | Verdict::ExplainText);
+            if verdict == Verdict::Failed || verbose && !is_quiet {
+                let (mode, place) = (self.mode, &ours.place);
+                let report = ours.failure.as_ref().map_or("", |it| &it.report);
+                println!("{verdict:?} in mode {mode:?}, at {place}: {report}\n");
             }
             self.verdicts.push(verdict);
         }
@@ -59,7 +62,7 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "{:<8} {:>6} {:>8} {:>13} {:>8} {:>8} {:>7} {:>6} {:>7} {:>8} {:>12}",
+            "{:<8} {:>6} {:>8} {:>13} {:>8} {:>8} {:>7} {:>6} {:>10} {:>7} {:>8} {:>12}",
             format!("{:?}", self.mode).to_lowercase(),
             self.files,
             self.records,
@@ -68,6 +71,7 @@ impl fmt::Display for Tally {
             self.count(Verdict::ExplainText),
             self.count(Verdict::MemoryError),
             self.count(Verdict::OpenOrder),
+            self.count(Verdict::Corrected),
             self.faults(),
             self.joins.swapped,
             self.joins.stock,

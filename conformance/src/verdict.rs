@@ -5,6 +5,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_sqllogictest::DFColumnType;
 use sqllogictest::{QueryExpect, Record, StatementExpect, TestErrorKind};
 
+use crate::corrections::{Corrections, is_met};
 use crate::files::sql_of;
 use crate::replay::{Outcome, Rows};
 
@@ -14,6 +15,7 @@ pub enum Verdict {
     ExplainText,
     MemoryError,
     OpenOrder,
+    Corrected,
     Failed,
 }
 
@@ -87,7 +89,13 @@ fn expects_memory_error(record: &Record<DFColumnType>) -> bool {
 }
 
 impl Verdict {
-    pub fn of(stock: &Outcome, ours: &Outcome) -> Self {
+    pub fn of(stock: &Outcome, ours: &Outcome, corrections: &Corrections) -> Self {
+        if let Some(right) = corrections.get(&ours.place) {
+            return match is_met(right, ours) {
+                true => Self::Corrected,
+                false => Self::Failed,
+            };
+        }
         let Some(failure) = &ours.failure else {
             return Self::Passed;
         };
