@@ -159,3 +159,20 @@ async fn a_statement_that_fails_or_is_only_explained_changes_nothing() {
     assert!(plan.contains("DeleteMatchedRows"), "{plan}");
     Entry::Plain.check(&ctx, "SELECT * FROM t", UNCHANGED).await;
 }
+
+#[tokio::test]
+async fn an_expression_may_be_repeated() {
+    let delete = "DELETE FROM t WHERE x > 15.5 AND x < 30.5";
+    let update = "UPDATE t SET id = x + 1, x = x + 1 WHERE id = 1";
+    for entry in BOTH {
+        check(entry, (delete, "2", "1,10 NULL,40")).await;
+        check(entry, (update, "1", "11,11 2,20 2,20 NULL,40")).await;
+    }
+    // When DataFusion runs this by itself, the guard can go.
+    let stock = datafusion::prelude::SessionContext::new();
+    stock
+        .sql("CREATE TABLE t (x INT) AS VALUES (20)")
+        .await
+        .unwrap();
+    assert!(stock.sql(delete).await.unwrap().collect().await.is_err());
+}

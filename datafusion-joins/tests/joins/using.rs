@@ -328,3 +328,38 @@ async fn the_operator_crate_alone_merges_keys_and_a_second_install_changes_nothi
     datafusion_joins::install(&ctx);
     assert_eq!(ctx.state().relation_planners().len(), planners);
 }
+
+#[tokio::test]
+async fn a_dataframe_over_a_reordered_wildcard_keeps_its_columns_apart() {
+    use datafusion::common::assert_batches_eq;
+    use datafusion::prelude::col;
+
+    let ctx = SessionContext::new();
+    datafusion_joins::install(&ctx);
+    for table in TABLES.split(';') {
+        ctx.sql(table).await.unwrap();
+    }
+    // The schema says `x, k`, and the standard `k, x`.
+    let joined = ctx
+        .sql("SELECT * FROM orders JOIN (VALUES (1)) z (k) USING (k)")
+        .await
+        .unwrap();
+    let renamed = joined
+        .clone()
+        .select([col("x").alias("p"), col("k").alias("q")]);
+    let rows = renamed.unwrap().collect().await.unwrap();
+    assert_batches_eq!(
+        [
+            "+----+---+",
+            "| p  | q |",
+            "+----+---+",
+            "| 10 | 1 |",
+            "+----+---+"
+        ],
+        &rows
+    );
+
+    let union = joined.union(ctx.table("orders").await.unwrap()).unwrap();
+    let error = union.collect().await.unwrap_err().to_string();
+    assert!(error.contains("do not line up"), "{error}");
+}

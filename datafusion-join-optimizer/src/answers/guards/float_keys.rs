@@ -83,8 +83,17 @@ fn rewrite_keys(mut plan: LogicalPlan) -> Rewritten {
             let input = filter.input.schema();
             for_each_compared(&mut filter.predicate, |it| canonicalize(it, input))?;
         }
+        LogicalPlan::Projection(projection) => {
+            let input = projection.input.schema();
+            for value in &mut projection.expr {
+                in_comparisons(value, |it| canonicalize(it, input))?;
+            }
+        }
         LogicalPlan::Aggregate(aggregate) => {
             let input = aggregate.input.schema();
+            for function in &mut aggregate.aggr_expr {
+                in_comparisons(function, |it| canonicalize(it, input))?;
+            }
             for key in &mut aggregate.group_expr {
                 keeping_name(key, &mut |key| canonicalize(key, input))?;
             }
@@ -121,6 +130,17 @@ fn for_each_compared(predicate: &mut Expr, mut visit: impl FnMut(&mut Expr)) -> 
         Ok(Transformed::no(node))
     });
     *predicate = visited?.data;
+    Ok(())
+}
+
+/// [`for_each_compared`] for an expression that gives a column its name.
+fn in_comparisons(value: &mut Expr, visit: impl FnMut(&mut Expr)) -> Result<()> {
+    if value.try_as_col().is_some() {
+        return Ok(());
+    }
+    let name = NamePreserver::new_for_projection().save(value);
+    for_each_compared(value, visit)?;
+    *value = name.restore(std::mem::take(value));
     Ok(())
 }
 

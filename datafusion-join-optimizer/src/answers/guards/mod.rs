@@ -4,6 +4,7 @@
 //! alone is still wrong, so a failure there after an upgrade means that the file can go.
 
 mod barrier;
+mod common_subexpressions;
 mod decimal_float_keys;
 mod duplicate_column_names;
 mod false_orderings;
@@ -32,6 +33,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion_joins_common::Plan;
 
 pub fn install_on(builder: &mut SessionStateBuilder) {
+    common_subexpressions::install_on(builder);
     decimal_float_keys::install_on(builder);
     duplicate_column_names::install_on(builder);
     false_orderings::install_on(builder);

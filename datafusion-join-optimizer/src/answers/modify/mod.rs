@@ -104,7 +104,7 @@ pub fn skip_if_no_row_matches(statement: DmlStatement) -> Result<Transformed<Log
     answer.build().map(Transformed::yes)
 }
 
-fn modifies_rows(statement: &DmlStatement) -> bool {
+pub fn modifies_rows(statement: &DmlStatement) -> bool {
     matches!(statement.op, WriteOp::Delete | WriteOp::Update)
 }
 

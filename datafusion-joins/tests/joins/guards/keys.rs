@@ -171,3 +171,26 @@ async fn a_rounded_decimal_joins_one_of_another_scale() {
         tables.corrects(&query, expected).await;
     }
 }
+
+#[tokio::test]
+async fn nans_are_equal_wherever_a_join_compares_them() {
+    let tables =
+        Tables::new("CREATE TABLE n (f DOUBLE) AS VALUES ('NaN'::DOUBLE), (-('NaN'::DOUBLE))")
+            .await;
+    for (query, expected) in [
+        (
+            "SELECT count(*) FILTER (WHERE a.f = b.f) FROM n a, n b",
+            "4",
+        ),
+        (
+            "SELECT bool_and(same) FROM (SELECT a.f = b.f AS same FROM n a, n b)",
+            "true",
+        ),
+        (
+            "SELECT bool_and(same) FROM (SELECT f = ALL (SELECT f FROM n) AS same FROM n)",
+            "true",
+        ),
+    ] {
+        tables.corrects(query, expected).await;
+    }
+}

@@ -15,21 +15,22 @@ mod wildcard;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, plan_err};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use datafusion::logical_expr::LogicalPlan;
 
 use super::REMEDY;
+use positions::Parent;
 use scope::{Scope, is_using};
 
 /// Gives the `USING` and `NATURAL` joins of `plan` their merged keys. The order of its columns
 /// changes where that of `*` was wrong.
 pub fn repair(plan: LogicalPlan, options: &ConfigOptions) -> Result<Transformed<LogicalPlan>> {
-    repair_node(plan, false, options)
+    repair_node(plan, Parent::Other, options)
 }
 
 #[recursive::recursive]
 fn repair_node(
     node: LogicalPlan,
-    is_inserted: bool,
+    parent: Parent,
     options: &ConfigOptions,
 ) -> Result<Transformed<LogicalPlan>> {
     // A node reads its scope from the joins beneath it, so those are repaired after it.
@@ -45,18 +46,18 @@ fn repair_node(
         );
     }
 
-    let inserts = matches!(&node.data, LogicalPlan::Dml(it) if matches!(it.op, WriteOp::Insert(_)));
+    let as_parent = Parent::of(&node.data);
     let old_inputs: Vec<_> = (node.data.inputs().iter())
         .map(|it| it.schema().clone())
         .collect();
     let is_set_operation = positions::is_set_operation(&node.data);
     let node = node
-        .transform_data(|node| node.map_subqueries(|it| repair_node(it, false, options)))?
-        .transform_data(|node| node.map_children(|it| repair_node(it, inserts, options)))?;
+        .transform_data(|node| node.map_subqueries(|it| repair_node(it, Parent::Other, options)))?
+        .transform_data(|node| node.map_children(|it| repair_node(it, as_parent, options)))?;
     if !node.transformed {
         return Ok(node);
     }
-    let node = positions::follow_inputs(node.data, &old_inputs, is_inserted, is_set_operation)?;
+    let node = positions::follow_inputs(node.data, &old_inputs, parent, is_set_operation)?;
     Ok(Transformed::yes(match node.recompute_schema()? {
         LogicalPlan::Subquery(mut it) => {
             // An outer reference may have become a merged key.

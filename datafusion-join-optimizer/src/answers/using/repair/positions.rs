@@ -5,11 +5,30 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, Result, plan_err};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Union,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Union, WriteOp,
 };
 
 use crate::answers::set_operations;
 use crate::answers::using::REMEDY;
+
+/// What reads a node's rows, as far as that shows how the node was built.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parent {
+    Insert,
+    /// A table alias or a definition, either of which may list names for the columns.
+    Naming,
+    Other,
+}
+
+impl Parent {
+    pub fn of(node: &LogicalPlan) -> Self {
+        match node {
+            LogicalPlan::Dml(it) if matches!(it.op, WriteOp::Insert(_)) => Self::Insert,
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Ddl(_) => Self::Naming,
+            _ => Self::Other,
+        }
+    }
+}
 
 pub fn is_set_operation(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Join(join) if set_operations::is_set_operation(join))
@@ -19,7 +38,7 @@ pub fn is_set_operation(node: &LogicalPlan) -> bool {
 pub fn follow_inputs(
     mut node: LogicalPlan,
     old_inputs: &[DFSchemaRef],
-    is_inserted: bool,
+    parent: Parent,
     is_set_operation: bool,
 ) -> Result<LogicalPlan> {
     let old: Vec<_> = old_inputs.iter().map(|it| it.columns()).collect();
@@ -33,6 +52,14 @@ pub fn follow_inputs(
     }
     let keeps_width = old.iter().map(Vec::len).eq(new.iter().map(Vec::len));
     let refuse = || plan_err!("DataFusion misplaced the columns of * over this join. {REMEDY}");
+    // Inputs that were lined up by name were written for the order that the `DataFrame` showed.
+    let pairs_by_position = is_set_operation || matches!(node, LogicalPlan::Union(_));
+    if pairs_by_position && keeps_width && have_same_names(&old) && !have_same_names(&new) {
+        return plan_err!(
+            "* lists the keys of this join first, so its columns do not line up with those of the \
+             other query. List the columns in place of *"
+        );
+    }
     match &mut node {
         LogicalPlan::Sort(sort) => {
             let first = sort.expr.first().and_then(|it| it.expr.try_as_col());
@@ -51,11 +78,11 @@ pub fn follow_inputs(
         LogicalPlan::Projection(it) if !keeps_width && renames_a_repeat(it, &old[0]) => {
             it.expr = new[0].iter().cloned().map(Expr::Column).collect();
         }
-        LogicalPlan::Projection(it) if renames_by_position(it, &old[0], is_inserted) => {
+        LogicalPlan::Projection(it) if renames_by_position(it, &old[0], parent) => {
             if !keeps_width {
                 return refuse();
             }
-            it.expr = follow_positions(it, &old[0], &new[0], is_inserted)?;
+            it.expr = follow_positions(it, &old[0], &new[0], parent == Parent::Insert)?;
         }
         LogicalPlan::Union(_) | LogicalPlan::Join(_) | LogicalPlan::Dml(_) if !keeps_width => {
             return refuse();
@@ -79,6 +106,11 @@ pub fn follow_inputs(
     Ok(node)
 }
 
+fn have_same_names(inputs: &[Vec<Column>]) -> bool {
+    let names = |input: usize| inputs[input].iter().map(Column::name);
+    (1..inputs.len()).all(|input| names(input).eq(names(0)))
+}
+
 /// Whether `projection` only removes the columns that were added for an `ORDER BY`.
 fn drops_sort_keys(projection: &Projection, input: &[Column]) -> bool {
     let kept = projection.expr.iter().map(Expr::try_as_col);
@@ -97,13 +129,15 @@ fn renames_a_repeat(projection: &Projection, input: &[Column]) -> bool {
     projection.expr.len() == input.len() && projection.expr.iter().zip(input).all(is_kept)
 }
 
-/// Whether `projection` comes from `INSERT`, or from a list of column names as in `t(a, b)`.
-fn renames_by_position(projection: &Projection, input: &[Column], is_inserted: bool) -> bool {
+/// Whether `projection` comes from `INSERT`, or from a list of column names as in `t(a, b)`, and not
+/// from `DataFrame::select`. `CREATE TABLE t (a INT) AS` runs without its parent, and casts each column.
+fn renames_by_position(projection: &Projection, input: &[Column], parent: Parent) -> bool {
     let exprs = &projection.expr;
-    let sources = exprs.iter().map(|it| it.clone().unalias());
-    let sources = sources.map(|it| it.get_as_join_column().cloned());
+    let values = || exprs.iter().map(|it| it.clone().unalias());
+    let sources = values().map(|it| it.get_as_join_column().cloned());
+    let is_list = parent == Parent::Naming || values().all(|it| matches!(it, Expr::Cast(_)));
     exprs.iter().all(|it| matches!(it, Expr::Alias(_)))
-        && (is_inserted || sources.eq(input.iter().cloned().map(Some)))
+        && (parent == Parent::Insert || is_list && sources.eq(input.iter().cloned().map(Some)))
 }
 
 fn follow_positions(
