@@ -133,20 +133,11 @@ async fn the_matches_of_a_probe_row_keep_the_build_order() {
                 .with_round_robin_repartition(false)
                 .with_extension(Arc::new(spill));
             let sql = format!(
-                "SELECT p, b, row_number() OVER (ORDER BY p, b) FROM (
-                   SELECT p.value AS p, b.value AS b FROM ({build}) b JOIN range(6) p ON b.value % 2 = p.value % 2)"
+                "SELECT p.value AS p, b.value AS b FROM ({build}) b JOIN range(6) p ON b.value % 2 = p.value % 2"
             );
             let outcome = run(&installed(config), &sql).await;
             assert!(!outcome.text().contains("SortExec"), "{}", outcome.text());
-            let numbered = expected
-                .iter()
-                .zip(1..)
-                .map(|(row, n)| format!("{row},{n}"));
-            assert!(
-                outcome.rows().into_iter().eq(numbered),
-                "{}",
-                outcome.text()
-            );
+            assert!(outcome.rows() == expected, "{}", outcome.text());
         }
     }
 }

@@ -21,6 +21,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec, SortMergeJoinExec,
@@ -30,6 +31,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::repair::sorted_for;
 use datafusion_joins_common::rules::Step;
 
 use super::columns_of;
@@ -44,14 +46,22 @@ pub fn install_on(builder: &mut SessionStateBuilder) {
 
 /// Returns `plan` as it is, unless a node acts on one of the false claims.
 fn hide_false_claims(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-    let hidden = plan.clone().transform_up(|node| {
+    // A join can also append to an order that its input gets later, such as a window's.
+    let sorted = plan.clone().transform_up(|node| {
+        let inputs = sorted_for(
+            node.as_ref(),
+            node.children().into_iter().cloned().collect(),
+        )?;
+        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+    })?;
+    let hidden = sorted.data.clone().transform_up(|node| {
         let hidden = match node.downcast_ref::<AggregateExec>() {
             Some(aggregate) => hide_nulled_keys(aggregate, options)?,
             None => hide_columns(&node, &misdescribed_columns(&node), options)?,
         };
         Ok(hidden.map_or(Transformed::no(node), Transformed::yes))
     })?;
-    let matters = hidden.transformed && assumptions(&hidden.data)? != assumptions(&plan)?;
+    let matters = hidden.transformed && assumptions(&hidden.data)? != assumptions(&sorted.data)?;
     Ok(if matters { hidden.data } else { plan })
 }
 

@@ -75,3 +75,13 @@ async fn a_union_with_a_one_row_input_can_be_sorted() {
         UNION ALL SELECT k AS total, k AS m FROM a WHERE k < 3 ORDER BY n";
     tables.corrects(query, "1,1 2,2 6,3").await;
 }
+
+#[tokio::test]
+async fn a_join_does_not_append_to_the_order_that_a_window_gives_its_input() {
+    let tables =
+        Tables::new("CREATE TABLE p (x INT, k BIGINT) AS VALUES (2, 0), (1, 0), (1, 0), (2, 0)")
+            .await;
+    let query = "SELECT x * 10 + y FROM (SELECT value y, value % 1 k FROM range(2)) b
+        JOIN (SELECT x, k, sum(k) OVER (ORDER BY x) s FROM p) q ON b.k = q.k WHERE s >= 0 ORDER BY x, y";
+    tables.corrects(query, "10 10 11 11 20 20 21 21").await;
+}

@@ -157,6 +157,8 @@ impl Generator {
 /// Stock DataFusion over batches in memory, and ours over files with made-up statistics.
 fn sessions(rng: &mut StdRng, folder: &std::path::Path) -> [SessionContext; 2] {
     let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    // That rule gives all the keys of a tree of joins one rule for NULLs.
+    assert!(stock.remove_optimizer_rule("eliminate_cross_join"));
     let config = SessionConfig::new()
         .with_target_partitions(rng.random_range(1..4))
         .set_bool(
