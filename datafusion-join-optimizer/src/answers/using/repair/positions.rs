@@ -54,7 +54,8 @@ pub fn follow_inputs(
     let refuse = || plan_err!("DataFusion misplaced the columns of * over this join. {REMEDY}");
     // Inputs that were lined up by name were written for the order that the `DataFrame` showed.
     let pairs_by_position = is_set_operation || matches!(node, LogicalPlan::Union(_));
-    if pairs_by_position && keeps_width && have_same_names(&old) && !have_same_names(&new) {
+    let was_lined_up = pairs_by_position && have_same_names(&old) && !has_borrowed_names(&node);
+    if was_lined_up && keeps_width && !have_same_names(&new) {
         return plan_err!(
             "* lists the keys of this join first, so its columns do not line up with those of the \
              other query. List the columns in place of *"
@@ -109,6 +110,19 @@ pub fn follow_inputs(
 fn have_same_names(inputs: &[Vec<Column>]) -> bool {
     let names = |input: usize| inputs[input].iter().map(Column::name);
     (1..inputs.len()).all(|input| names(input).eq(names(0)))
+}
+
+/// Whether a later input has computed columns. The SQL planner gives those the first input's names.
+fn has_borrowed_names(set_operation: &LogicalPlan) -> bool {
+    set_operation.inputs()[1..].iter().any(|&input| {
+        let mut beneath = std::iter::successors(Some(input), |it| it.inputs().first().copied());
+        let list = beneath.find(|it| matches!(it, LogicalPlan::Projection(_)));
+        list.is_some_and(|it| {
+            it.expressions()
+                .iter()
+                .any(|it| matches!(it, Expr::Alias(_)))
+        })
+    })
 }
 
 /// Whether `projection` only removes the columns that were added for an `ORDER BY`.
