@@ -4,6 +4,7 @@
 //! plain function from plan to plan, which `datafusion-segmented-join` installs with its settings.
 
 mod answers;
+mod as_of;
 pub mod join_order;
 mod unnest;
 
@@ -12,6 +13,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_joins_common::rules::Step;
 
 pub use answers::using::{repair as repair_using_joins, take_over_joins as take_over_using_joins};
+pub use as_of::AsOfJoin;
 pub use unnest::defer_prepared_subqueries;
 
 /// Corrects the answers of `ctx` from now on, where DataFusion's are wrong.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::{Result, human_readable_count, human_readable_size};
-use datafusion::physical_plan::joins::CrossJoinExec;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_joins::report::{Input, JoinRow, Note, Strategy, analyze_joins, explain_joins};
+use datafusion_joins::segmented_join::JoinIndex;
 
 const MAX_SOURCES: usize = 4;
 const LINE_WIDTH: usize = 48;
@@ -77,7 +77,7 @@ fn condition(join: &JoinRow) -> String {
         .map(|(build, probe)| format!("\n{build} = {probe}"))
         .collect();
     match join.join_type {
-        Some(_) if join.node.is::<CrossJoinExec>() => "Cross".to_owned(),
+        Some(_) if join.is_cross => "Cross".to_owned(),
         Some(join_type) if keys.is_empty() => format!("{join_type}\nno equal keys"),
         Some(join_type) => format!("{join_type}{keys}"),
         None => String::new(),
@@ -85,10 +85,14 @@ fn condition(join: &JoinRow) -> String {
 }
 
 fn strategy(join: &JoinRow) -> String {
-    match join.strategy {
+    let place = match join.strategy {
         Strategy::Segmented(mode) => format!("{mode:?}"),
         Strategy::ReplicatedRead => "Shared,\nreplicated read".to_owned(),
         _ => join.node.name().to_owned(),
+    };
+    match join.index.filter(|&index| index != JoinIndex::Hash) {
+        Some(index) => format!("{place},\nindex {index:?}"),
+        None => place,
     }
 }
 
@@ -113,9 +117,14 @@ fn measured(join: &JoinRow) -> String {
     let measured = &join.measured;
     let rows = |label, rows: Option<_>| Some(format!("{label} {}", human_readable_count(rows?)));
     let count = |label, count: Option<usize>| Some(format!("{label} {}", count?));
+    let is_plain =
+        join.index == Some(JoinIndex::Hash) && measured.pairs_compared == measured.pairs_emitted;
+    let pairs = |pairs: Option<usize>| pairs.filter(|_| !is_plain);
     let lines = [
         rows("built", measured.build_rows),
         rows("probed", measured.probe_rows),
+        rows("pairs compared", pairs(measured.pairs_compared)),
+        rows("pairs emitted", pairs(measured.pairs_emitted)),
         rows("emitted", measured.output_rows),
         (measured.peak_memory).map(|bytes| format!("memory {}", human_readable_size(bytes))),
         measured.spilled_bytes.map(|bytes| match bytes {

@@ -5,11 +5,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 /// The name of the function that gives the floats in a key one NaN and one zero.
 pub const FLOAT_KEY: &str = "__float_key";
+
+/// The name of the function that gives intervals of the same length one form.
+pub const INTERVAL_LENGTH: &str = "__interval_length";
+
+/// The length of `interval`, with days of 24 hours and months of 30 days, as PostgreSQL compares them.
+pub fn interval_nanos(interval: IntervalMonthDayNano) -> i128 {
+    let days = 30 * i128::from(interval.months) + i128::from(interval.days);
+    days * 86_400_000_000_000 + i128::from(interval.nanoseconds)
+}
 
 /// The argument of `key` if that is a call of [`FLOAT_KEY`], or else `key`. The two are equal as keys.
 pub fn without_float_key(key: &PhysicalExprRef) -> &PhysicalExprRef {

@@ -8,6 +8,7 @@
 
 pub mod cast;
 pub mod estimate;
+pub mod first_match;
 mod install;
 pub mod node;
 pub mod repair;

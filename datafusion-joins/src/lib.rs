@@ -27,6 +27,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 pub use datafusion_bucket_join as bucket_join;
+pub use datafusion_join_optimizer::AsOfJoin;
 pub use datafusion_join_watchdog as join_watchdog;
 pub use datafusion_replicated_read as replicated_read;
 pub use datafusion_segmented_join as segmented_join;

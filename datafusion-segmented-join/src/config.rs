@@ -23,9 +23,9 @@ settings! {
     /// ```
     #[non_exhaustive]
     pub struct SegmentedJoinConfig in "segmented_join" {
-        /// Whether hash joins are replaced.
+        /// Whether hash joins, nested loops and cross joins are replaced.
         pub enabled: bool = true => BOOL,
-            "Run hash joins on the segmented hash join", with_enabled;
+            "Run joins on the segmented hash join", with_enabled;
         /// Whether inner and outer joins are reordered, where statistics show a clear gain.
         pub reorder_joins: bool = true => BOOL,
             "Reorder inner and outer joins where statistics show a clear gain", with_reorder_joins;

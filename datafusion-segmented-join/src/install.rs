@@ -4,14 +4,14 @@ use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
-use datafusion_join_optimizer::join_order::{JoinOrderOptions, order_joins};
+use datafusion_join_optimizer::join_order::{JoinOrderOptions, order_joins, stream_as_of_joins};
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::rules::{Physical, Rule, Step, ensures_requirements};
 
 use crate::config::SegmentedJoinConfig;
 use crate::planning::{add_runtime_filters, register_nodes, use_segmented_joins};
 
-/// Runs the hash joins of `ctx` on [`SegmentedHashJoinExec`](crate::SegmentedHashJoinExec) from now on.
+/// Runs the joins of `ctx` on [`SegmentedHashJoinExec`](crate::SegmentedHashJoinExec) from now on.
 ///
 /// All that is registered is kept, except prepared statements. Installing again does nothing.
 pub fn install(ctx: &SessionContext) {
@@ -38,7 +38,7 @@ pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
 fn join_order(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
     let config = SegmentedJoinConfig::of(options);
     if !config.enabled {
-        return Ok(plan);
+        return stream_as_of_joins(plan, options);
     }
     let rewrites = JoinOrderOptions {
         reorder_joins: config.reorder_joins,
@@ -47,7 +47,7 @@ fn join_order(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         choose_build_side: config.choose_build_side,
         stream_not_in: config.stream_not_in,
     };
-    order_joins(plan, rewrites, options)
+    stream_as_of_joins(order_joins(plan, rewrites, options)?, options)
 }
 
 fn segmented_join(plan: Plan, options: &ConfigOptions) -> Result<Plan> {

@@ -18,11 +18,13 @@
 //! # }
 //! ```
 //!
-//! [`install`] adds rules that put a [`SegmentedHashJoinExec`] in place of each hash join, as
+//! [`install`] adds rules that put a [`SegmentedHashJoinExec`] in place of each hash join, nested
+//! loop and cross join, as
 //! [`SegmentedJoinConfig`] says, and a [`RuntimeFilterExec`] above the scans that it probes. It also
 //! adds the join order and the right answers of `datafusion-join-optimizer`. The three modules are for
 //! crates that build on the operator, as bucket joins and replicated reads do.
 
+mod condition;
 mod config;
 mod exec;
 mod gather;
@@ -40,7 +42,7 @@ mod tasks;
 mod testing;
 
 pub use config::SegmentedJoinConfig;
-pub use exec::{BucketPairing, Guarantees, JoinMode, SegmentedHashJoinExec};
+pub use exec::{BucketPairing, Guarantees, JoinIndex, JoinMode, SegmentedHashJoinExec};
 pub use install::{install, install_on};
 pub use runtime_filter::RuntimeFilterExec;
 #[doc(hidden)]

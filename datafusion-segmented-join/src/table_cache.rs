@@ -22,7 +22,7 @@ pub type BuiltTable = Arc<dyn Any + Send + Sync>;
 pub struct TableRequest<'a> {
     /// The build input.
     pub input: &'a Arc<dyn ExecutionPlan>,
-    /// The keys that are computed from its rows.
+    /// The keys that are computed from its rows, and the filter if that is indexed too.
     pub computed_keys: Vec<Arc<dyn PhysicalExpr>>,
     /// All else that shapes the table.
     pub layout: String,
@@ -69,7 +69,12 @@ impl Slot {
         if spec.tracks_build_rows() {
             return None;
         }
-        let (computed_keys, columns) = spec.build.recipe();
+        let (mut computed_keys, mut columns) = spec.build.recipe();
+        if let (Some(search), Some(filter)) = (&spec.search, &spec.residual) {
+            // The table has an index on the filter.
+            computed_keys.push(filter.predicate.clone());
+            columns = format!("{columns} {}", search.operands);
+        }
         let layout = format!(
             "{columns} null_keys={} only_keys={} segment_rows={} {:?}",
             spec.null_keys_can_match(),

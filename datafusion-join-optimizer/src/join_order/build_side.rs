@@ -1,4 +1,4 @@
-//! Builds each hash join on the input that is really the smaller.
+//! Builds each join on the input that is really the smaller.
 //!
 //! ```text
 //! HashJoinExec: Left                         HashJoinExec: Right
@@ -7,16 +7,21 @@
 //! ```
 
 use datafusion::common::Result;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion_joins_common::first_match;
 
 use super::cost::{self, Size};
 use super::{JoinOptimizer, Plan};
 
 impl JoinOptimizer<'_> {
-    /// `plan` with its inputs swapped, if it is a hash join and that clearly pays.
+    /// `plan` with its inputs swapped, if it is a join and that clearly pays.
     pub(super) fn choose_build_side(&mut self, plan: &Plan) -> Result<Option<Plan>> {
-        let Some(join) = plan.downcast_ref::<HashJoinExec>() else {
+        if first_match::is_in_node(plan.as_ref()) {
             return Ok(None);
+        }
+        let Some(join) = plan.downcast_ref::<HashJoinExec>() else {
+            return self.choose_side_of_loop(plan);
         };
         if join.null_aware || !join.join_type.supports_swap() {
             return Ok(None);
@@ -34,5 +39,31 @@ impl JoinOptimizer<'_> {
         }
         let mode = cost::partition_mode(right, &join.left, self.options);
         join.swap_inputs(mode).map(Some)
+    }
+
+    /// Without keys a spill reads the probe side again and again, so even a guess is worth following.
+    fn choose_side_of_loop(&mut self, plan: &Plan) -> Result<Option<Plan>> {
+        let (nested, cross) = (
+            plan.downcast_ref::<NestedLoopJoinExec>(),
+            plan.downcast_ref::<CrossJoinExec>(),
+        );
+        let can_swap = cross.is_some() || nested.is_some_and(|it| it.join_type().supports_swap());
+        if !can_swap || plan.boundedness().is_unbounded() || !cost::can_collect(plan.children()[0])
+        {
+            return Ok(None);
+        }
+        let [left, right] = [0, 1].map(|side| {
+            let input = plan.children()[side];
+            Size::of(input, &self.estimator.guess(input))
+        });
+        if !cost::is_clear_gain(
+            cost::of_hash_join(left, right),
+            cost::of_hash_join(right, left),
+        ) {
+            return Ok(None);
+        }
+        (nested.map(NestedLoopJoinExec::swap_inputs))
+            .or(cross.map(CrossJoinExec::swap_inputs))
+            .transpose()
     }
 }

@@ -4,6 +4,7 @@
 //! exchanges, sorts and dynamic filters are placed. It makes only DataFusion's own nodes, so the
 //! rules that follow need not know of it. Where statistics are missing, nothing changes.
 
+mod as_of;
 mod build_side;
 mod cost;
 mod early_aggregate;
@@ -16,8 +17,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion_joins_common::Plan;
-use datafusion_joins_common::estimate::Estimator;
+use datafusion_joins_common::estimate::{Estimator, JoinShape};
 
+pub use as_of::stream_as_of_joins;
 pub use cost::can_collect;
 
 /// The rewrites that [`order_joins`] may make.
@@ -35,7 +37,7 @@ pub struct JoinOrderOptions {
     pub stream_not_in: bool,
 }
 
-/// Rewrites the hash joins of `plan` where estimates show a clear gain.
+/// Rewrites the joins of `plan` where estimates show a clear gain.
 pub fn order_joins(
     mut plan: Plan,
     config: JoinOrderOptions,
@@ -48,6 +50,8 @@ pub fn order_joins(
         config,
         options,
         estimator: Estimator::new(options),
+        has_keyless_joins: plan
+            .exists(|node| Ok(JoinShape::of(node.as_ref()).is_some_and(|it| it.keys.is_empty())))?,
     };
     if config.reorder_joins || config.move_semi_joins {
         plan = optimizer.reorder(plan)?.data;
@@ -68,15 +72,18 @@ struct JoinOptimizer<'a> {
     config: JoinOrderOptions,
     options: &'a ConfigOptions,
     estimator: Estimator,
+    has_keyless_joins: bool,
 }
 
-/// Whether `plan` has hash joins, and DataFusion has not yet pushed a dynamic filter out of one or a
+/// Whether `plan` has joins, and DataFusion has not yet pushed a dynamic filter out of one or a
 /// limit into one. Either would tie a join to its place.
 fn has_movable_joins(plan: &Plan) -> Result<bool> {
     let is_tied =
         |node: &Plan| !node.dynamic_expressions_produced().is_empty() || node.fetch().is_some();
-    Ok(plan.exists(|node| Ok(node.is::<HashJoinExec>()))?
-        && !plan.exists(|node| Ok(node.is::<HashJoinExec>() && is_tied(node)))?)
+    Ok(
+        plan.exists(|node| Ok(JoinShape::of(node.as_ref()).is_some()))?
+            && !plan.exists(|node| Ok(node.is::<HashJoinExec>() && is_tied(node)))?,
+    )
 }
 
 /// Offers each node to `rewrite`, from the bottom up.

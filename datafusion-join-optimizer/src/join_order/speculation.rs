@@ -7,8 +7,8 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
     Literal, NotExpr,
 };
-use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
-use datafusion_joins_common::cast::is_infallible;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
+use datafusion_joins_common::cast::{FLOAT_KEY, is_infallible};
 
 use datafusion_joins_common::estimate::literal_number;
 
@@ -21,6 +21,8 @@ pub fn is_safe_to_speculate(expr: &PhysicalExprRef, schema: &Schema) -> bool {
             cannot_fail(cast, schema)
         } else if let Some(like) = node.downcast_ref::<LikeExpr>() {
             like.pattern().is::<Literal>()
+        } else if let Some(call) = node.downcast_ref::<ScalarFunctionExpr>() {
+            call.name() == FLOAT_KEY || call.name() == "abs" && call.return_type().is_floating()
         } else {
             node.is::<Column>()
                 || node.is::<Literal>()

@@ -27,6 +27,11 @@ impl Unnester<'_> {
         let groups: Vec<Expr> = groups.into_iter().cloned().collect();
         let exprs = [groups.as_slice(), &aggregate.aggr_expr].concat();
         let exprs = self.evaluate_all(&mut input, &exprs)?;
+        if let ([], [call]) = (&groups[..], &exprs[..])
+            && self.keep_extreme(&mut input, call)?
+        {
+            return Ok(input);
+        }
         let mut values = self.partition(&mut input, exprs)?;
         let calls = values.split_off(groups.len());
         let [Expr::GroupingSet(sets)] = aggregate.group_expr.as_slice() else {

@@ -178,6 +178,7 @@ impl Unnester<'_> {
             is_null_safe: true,
         });
         flat.keys = keys.collect();
+        flat.first_match.clear();
         flat.is_padded = false;
         flat.has_domain = true;
         Ok(())

@@ -37,6 +37,8 @@ pub(super) struct Flat {
     /// Each outer row gets exactly one row before `residual` applies: the one that matches `keys`, or
     /// else one of NULLs. This is how an aggregate keeps its row when its group is empty.
     pub is_padded: bool,
+    /// For padded rows, conditions beside `keys` that find the one row: those of an as-of join.
+    pub first_match: Vec<Expr>,
     /// The domain is joined: every variable is a key, and every row belongs to some outer row.
     pub has_domain: bool,
 }
@@ -90,7 +92,9 @@ impl Flat {
     pub fn key_conditions(&self) -> Vec<Expr> {
         let condition =
             |key: &Key| equality(key.outer.clone(), key.column.clone(), key.is_null_safe);
-        self.keys.iter().map(condition).collect()
+        (self.keys.iter().map(condition))
+            .chain(self.first_match.iter().cloned())
+            .collect()
     }
 
     pub fn conditions(&self) -> Vec<Expr> {
@@ -98,7 +102,7 @@ impl Flat {
     }
 
     pub fn is_correlated(&self) -> bool {
-        !self.keys.is_empty() || !self.residual.is_empty()
+        !self.keys.is_empty() || !self.residual.is_empty() || !self.first_match.is_empty()
     }
 
     /// Computes `expr`, which reads no variable, into a new column.

@@ -25,6 +25,7 @@ mod bind;
 mod build;
 mod domain;
 mod expression;
+mod first_match;
 mod flat;
 mod join;
 mod order;

@@ -82,6 +82,12 @@ impl Unnester<'_> {
 
     fn limit(&self, flat: &mut Flat, skip: Option<Expr>, fetch: Option<Expr>) -> Result<()> {
         let is_literal = |count: &Expr| matches!(count, Expr::Literal(..));
+        let is_first_row = skip.iter().all(|it| *it == lit(0_i64)) && fetch == Some(lit(1_i64));
+        if is_first_row && self.keep_first_match(flat, flat.order.clone())? {
+            let has_row = flat.append(lit(true), self.names)?;
+            flat.residual.push(has_row);
+            return Ok(());
+        }
         let are_literals = skip.iter().chain(&fetch).all(is_literal);
         let skip_or_zero = skip
             .clone()

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{JoinSide, JoinType};
-use datafusion::physical_expr::{PhysicalExprRef, expressions};
+use datafusion::physical_expr::{PhysicalExprRef, expressions, split_conjunction};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
@@ -11,6 +11,8 @@ use super::column::Column;
 use super::expression::is_constant;
 use super::filter::selectivity;
 use super::keys::KeyMatch;
+use super::lookup::is_lookup;
+use crate::node::equal_keys;
 
 /// An anti join is written because some rows lack a match, whatever the statistics suggest.
 const MIN_UNMATCHED_SHARE: f64 = 0.1;
@@ -25,14 +27,15 @@ pub struct JoinShape<'a> {
     pub keys: &'a [(PhysicalExprRef, PhysicalExprRef)],
     /// The rest of the condition.
     pub filter: Option<JoinFilter>,
-    pub(super) projection: Option<&'a [usize]>,
+    /// The columns that it puts out, if not all.
+    pub projection: Option<&'a [usize]>,
 }
 
 impl<'a> From<&'a HashJoinExec> for JoinShape<'a> {
     fn from(join: &'a HashJoinExec) -> Self {
         Self {
             join_type: join.join_type,
-            keys: join.on(),
+            keys: equal_keys(join),
             filter: join.filter.clone(),
             projection: join.projection.as_deref(),
         }
@@ -79,7 +82,14 @@ impl JoinShape<'_> {
                 let input = inputs[usize::from(column.side == JoinSide::Right)];
                 input.columns.get(column.index).cloned()
             });
+            let side_of = |column: usize| Some(filter.column_indices().get(column)?.side as usize);
+            let by_keys = pairs;
             pairs *= selectivity(filter.expression(), columns.collect());
+            if self.takes_first_match() {
+                pairs = by_keys.min(inputs[usize::from(self.join_type == JoinType::Right)].rows);
+            } else if is_lookup(&split_conjunction(filter.expression()), side_of) {
+                pairs = pairs.min(left.rows.max(right.rows));
+            }
         }
         JoinMatch {
             join: self,

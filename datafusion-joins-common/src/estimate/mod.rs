@@ -14,6 +14,7 @@ mod filter;
 mod join;
 mod keys;
 mod logical;
+mod lookup;
 mod physical;
 mod range;
 mod sample;
@@ -30,6 +31,7 @@ pub use expression::literal_number;
 pub use filter::selectivity;
 pub use join::{JoinMatch, JoinShape};
 pub use keys::KeyMatch;
+pub use lookup::is_lookup;
 pub use physical::Estimator;
 pub use source::has_known_size;
 

@@ -56,8 +56,9 @@ impl Estimator {
     }
 
     /// [`Self::of`] for both inputs of `join`.
-    pub fn of_inputs(&mut self, join: &HashJoinExec) -> Option<[Rc<Estimate>; 2]> {
-        Some([self.of(join.left())?, self.of(join.right())?])
+    pub fn of_inputs(&mut self, join: &dyn ExecutionPlan) -> Option<[Rc<Estimate>; 2]> {
+        let [left, right] = join.children().try_into().ok()?;
+        Some([self.of(left)?, self.of(right)?])
     }
 
     /// The estimate, whatever it rests on.

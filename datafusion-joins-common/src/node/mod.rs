@@ -4,6 +4,7 @@
 //! [`NodeRegistry`]. Rules ask the registry, so they work with nodes of crates that they do not know.
 //! A node that is not registered is taken to rely on everything and to let nothing through.
 
+mod keyless;
 mod registry;
 mod stock;
 
@@ -16,6 +17,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
+pub use keyless::{equal_keys, keyless_hash_join};
 pub use registry::NodeRegistry;
 pub use stock::hash_join_order_reliance;
 
@@ -152,7 +154,7 @@ pub trait NodeProperties: ExecutionPlan {
         self.as_hash_join().is_some()
     }
 
-    /// For an equi-join, the stock join that gives the same rows from the same inputs.
+    /// The stock hash join that gives the same rows from the same inputs. See [`equal_keys`].
     fn as_hash_join(&self) -> Option<&HashJoinExec> {
         None
     }

@@ -23,6 +23,8 @@ pub enum Step {
     DecimalFloatKeys,
     /// Turns subqueries into joins.
     UnnestSubqueries,
+    /// Compares a difference of timestamps with an interval by their lengths.
+    IntervalLengths,
     /// The watchdog judges the shape of each join.
     WatchdogShapes,
     /// Hides a statement with a subquery from `PREPARE`, which would optimize it unanalyzed.
@@ -35,6 +37,8 @@ pub enum Step {
     ImplicitGroupKeys,
     /// Keeps the physical planner, or a second analysis, from misreading the optimized plan.
     KeepMeaning,
+    /// Turns piecewise merge joins, which lose rows, into nested loops.
+    PiecewiseJoins,
     /// Turns the null-safe equalities in a hash join's filter into keys.
     MixedNullKeys,
     /// The watchdog judges sizes. A join that statistics answer for is gone by then.
@@ -54,7 +58,7 @@ pub enum Step {
     ReplicatedRead,
     /// On a cluster, stands in for the two steps before it and the one after it.
     ClusterJoins,
-    /// Puts our operator in place of each hash join that is left, and adds runtime filters.
+    /// Puts our operator in place of each join that is left, and adds runtime filters.
     SegmentedJoin,
 }
 
@@ -83,12 +87,14 @@ impl Step {
         Self::OuterAliases,
         Self::DecimalFloatKeys,
         Self::UnnestSubqueries,
+        Self::IntervalLengths,
         Self::WatchdogShapes,
         Self::DeferSubqueries,
         Self::RestorePreparedMeaning,
         Self::ClockWatch,
         Self::ImplicitGroupKeys,
         Self::KeepMeaning,
+        Self::PiecewiseJoins,
         Self::MixedNullKeys,
         Self::WatchdogSizes,
         Self::JoinOrder,
@@ -114,6 +120,8 @@ impl Step {
             Self::ClockWatch | Self::ReplicatedRead => "replicated_read",
             Self::DecimalFloatKeys => "decimal_float_keys",
             Self::ImplicitGroupKeys => "implicit_group_keys",
+            Self::IntervalLengths => "interval_lengths",
+            Self::PiecewiseJoins => "piecewise_joins",
             Self::MixedNullKeys => "mixed_null_keys",
             Self::FalseOrderings => "false_orderings",
             Self::SortedUnions => "sorted_unions",
@@ -137,9 +145,11 @@ impl Step {
             ),
             Self::ResumeSubqueries | Self::OuterAliases => (List::Analyzer, Place::First),
             Self::DeferSubqueries => (List::Logical, Place::First),
-            Self::UnnestSubqueries | Self::WatchdogShapes => (List::Analyzer, Place::Last),
+            Self::UnnestSubqueries | Self::IntervalLengths | Self::WatchdogShapes => {
+                (List::Analyzer, Place::Last)
+            }
             Self::ClockWatch | Self::ImplicitGroupKeys => (List::Logical, Place::First),
-            Self::MixedNullKeys | Self::WatchdogSizes => {
+            Self::PiecewiseJoins | Self::MixedNullKeys | Self::WatchdogSizes => {
                 physical(Place::After(name_of(AggregateStatistics::new())))
             }
             Self::JoinOrder => physical(Place::Before(vec![

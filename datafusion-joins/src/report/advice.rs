@@ -7,7 +7,7 @@ use datafusion_join_watchdog::Finding;
 use datafusion_replicated_read::NotReplicated;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 
-use super::{Plan, hash_join, input};
+use super::{Plan, has_hashed_keys, input};
 
 /// A remark on a join. Its [`Display`](fmt::Display) form is for users, and names any remedy.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +74,7 @@ pub fn notes_on(join: &Plan, declined: Option<NotReplicated>) -> Vec<Note> {
     let is_hidden = leaves.iter().any(|it| it.name() == "DistributedLeafExec");
     if notes.is_empty()
         && !is_hidden
-        && hash_join(join).is_some()
+        && has_hashed_keys(join)
         && ours.and_then(SegmentedHashJoinExec::pairing).is_none()
     {
         notes.push(Note::NotBucketed);

@@ -14,6 +14,10 @@ pub struct Measured {
     pub build_rows: Option<usize>,
     /// The rows read from the probe side.
     pub probe_rows: Option<usize>,
+    /// The pairs of rows that the index gave.
+    pub pairs_compared: Option<usize>,
+    /// Those of them that met the whole condition.
+    pub pairs_emitted: Option<usize>,
     /// The rows emitted.
     pub output_rows: Option<usize>,
     /// The most bytes reserved in the memory pool.
@@ -43,6 +47,8 @@ impl Measured {
         Self {
             build_rows: metric("build_input_rows"),
             probe_rows: metric("input_rows"),
+            pairs_compared: metric("pairs_compared"),
+            pairs_emitted: metric("pairs_emitted"),
             output_rows: Some(output_rows),
             peak_memory: metric("peak_mem_used").or(metric("build_mem_used")),
             spilled_bytes: metric("spilled_bytes"),

@@ -30,13 +30,12 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::DataFrame;
 use datafusion_join_watchdog::{Finding, JoinWatchdogConfig, Reason, review};
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::estimate::Estimator;
-use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::node::{NodeRegistry, equal_keys};
 use datafusion_replicated_read::replication_verdicts;
 use datafusion_segmented_join::SegmentedHashJoinExec;
 use futures::TryStreamExt;
@@ -148,11 +147,12 @@ fn join_of<'a>(finding: &Finding, joins: &'a mut [JoinRow]) -> Option<&'a mut Jo
     let is_alone = joins.len() == 1;
     let has_keys = finding.reason == Reason::OversizedBroadcastFallback;
     let mut candidates =
-        (joins.iter_mut()).filter(|join| is_alone || hash_join(&join.node).is_some() == has_keys);
+        (joins.iter_mut()).filter(|join| is_alone || has_hashed_keys(&join.node) == has_keys);
     candidates.next().filter(|_| candidates.next().is_none())
 }
 
-fn hash_join(node: &Plan) -> Option<&HashJoinExec> {
+fn has_hashed_keys(node: &Plan) -> bool {
     let ours = node.downcast_ref().map(SegmentedHashJoinExec::definition);
     ours.or(node.downcast_ref())
+        .is_some_and(|join| !equal_keys(join).is_empty())
 }

@@ -6,11 +6,10 @@ use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
-use datafusion_joins_common::estimate::Estimator;
-use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
+use datafusion_joins_common::estimate::{Estimator, JoinShape};
+use datafusion_segmented_join::{JoinIndex, JoinMode, SegmentedHashJoinExec};
 
-use super::{Input, Measured, Note, Plan, hash_join, input};
+use super::{Input, Measured, Note, Plan, input};
 
 /// One join of a plan.
 #[derive(Clone, Debug)]
@@ -23,8 +22,12 @@ pub struct JoinRow {
     pub join_type: Option<JoinType>,
     /// The equal keys as SQL, each pair with the build side's first.
     pub keys: Vec<(String, String)>,
+    /// Whether it is an inner join with no condition at all.
+    pub is_cross: bool,
     /// How the join runs.
     pub strategy: Strategy,
+    /// How a probe row finds its build rows, on our operator.
+    pub index: Option<JoinIndex>,
     /// The side that is collected.
     pub build: Input,
     /// The side that is streamed.
@@ -49,9 +52,12 @@ pub enum Strategy {
 
 impl JoinRow {
     pub(super) fn of(node: &Plan, notes: Vec<Note>, estimator: &mut Estimator) -> Self {
-        let (join_type, keys) = type_and_keys(node).unzip();
+        let ours = node.downcast_ref().map(SegmentedHashJoinExec::definition);
+        let shape = ours
+            .map(JoinShape::from)
+            .or_else(|| JoinShape::of(node.as_ref()));
         let sql = |key: &PhysicalExprRef| fmt_sql(key.as_ref()).to_string();
-        let keys = keys.unwrap_or_default().iter();
+        let keys = shape.iter().flat_map(|join| join.keys);
         let [build, probe] = [0, 1].map(|side| node.children()[side]);
         let strategy = match node.downcast_ref().map(SegmentedHashJoinExec::mode) {
             Some(JoinMode::Shared) if input::replica(build).is_some() => Strategy::ReplicatedRead,
@@ -60,29 +66,19 @@ impl JoinRow {
         };
         Self {
             node: node.clone(),
-            join_type,
+            join_type: shape.as_ref().map(|join| join.join_type),
+            is_cross: shape.as_ref().is_some_and(|join| {
+                join.join_type == JoinType::Inner && join.keys.is_empty() && join.filter.is_none()
+            }),
             keys: keys
                 .map(|(build, probe)| (sql(build), sql(probe)))
                 .collect(),
             strategy,
+            index: node.downcast_ref().map(SegmentedHashJoinExec::index),
             build: Input::of(build, estimator),
             probe: Input::of(probe, estimator),
             measured: Measured::of(node),
             notes,
         }
-    }
-}
-
-fn type_and_keys(node: &Plan) -> Option<(JoinType, &[(PhysicalExprRef, PhysicalExprRef)])> {
-    if let Some(join) = hash_join(node) {
-        Some((join.join_type, join.on()))
-    } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
-        Some((join.join_type(), join.on()))
-    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-        Some((*join.join_type(), &[]))
-    } else if node.is::<CrossJoinExec>() {
-        Some((JoinType::Inner, &[]))
-    } else {
-        None
     }
 }

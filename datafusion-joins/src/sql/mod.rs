@@ -17,7 +17,7 @@ use datafusion_join_optimizer::{
 
 /// [`SessionContext::sql`], with all that needs the statement's syntax.
 ///
-/// That is every shape of `USING` and `NATURAL` join, `UPDATE ... FROM`, `DELETE ... USING` and
+/// That is every shape of `USING` and `NATURAL` join, `ASOF JOIN`, `UPDATE ... FROM`, `DELETE ... USING` and
 /// `(a, b) IN (SELECT ...)`. On a context without [`install`](crate::install), it is plain `ctx.sql`.
 ///
 /// ```

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion_joins_common::node::{NodeRegistry, follows_probe};
+use datafusion_joins_common::node::{NodeRegistry, equal_keys, follows_probe};
 use datafusion_segmented_join::{JoinMode, SegmentedHashJoinExec};
 use url::Url;
 
@@ -52,7 +52,9 @@ pub fn verdicts_for(
     let config = ReplicatedReadConfig::of(options);
     let (nodes, mut verdicts) = (NodeRegistry::of(options), Vec::new());
     plan.apply(|node| {
-        if let Some(join) = nodes.as_hash_join(node.as_ref()) {
+        if let Some(join) = nodes.as_hash_join(node.as_ref())
+            && !equal_keys(join).is_empty()
+        {
             let mode = node.downcast_ref().map(SegmentedHashJoinExec::mode);
             let declined = if replica(join.left(), nodes).is_some() {
                 None

@@ -5,8 +5,9 @@ use std::fmt::{Formatter, Result};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
+use datafusion_joins_common::node::equal_keys;
 
-use super::SegmentedHashJoinExec;
+use super::{JoinIndex, SegmentedHashJoinExec};
 
 impl DisplayAs for SegmentedHashJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> Result {
@@ -19,16 +20,18 @@ impl DisplayAs for SegmentedHashJoinExec {
         if !is_tree || join.join_type != JoinType::Inner {
             parts.push(format!("join_type={}", join.join_type));
         }
-        let keys = join.on().iter().map(|(left, right)| match is_tree {
+        let keys = equal_keys(join).iter().map(|(left, right)| match is_tree {
             true => format!("({} = {})", fmt_sql(left.as_ref()), fmt_sql(right.as_ref())),
             false => format!("({left}, {right})"),
         });
         let keys = keys.collect::<Vec<_>>().join(", ");
-        parts.push(if is_tree {
-            format!("on={keys}")
-        } else {
-            format!("on=[{keys}]")
+        parts.extend(match is_tree {
+            _ if keys.is_empty() => None,
+            true => Some(format!("on={keys}")),
+            false => Some(format!("on=[{keys}]")),
         });
+        let index = Some(self.index()).filter(|&index| index != JoinIndex::Hash);
+        parts.extend(index.map(|index| format!("index={index:?}")));
         parts.extend(join.filter().map(|filter| match is_tree {
             true => format!("filter={}", fmt_sql(filter.expression().as_ref())),
             false => format!("filter={}", filter.expression()),

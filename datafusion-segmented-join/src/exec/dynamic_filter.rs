@@ -170,7 +170,7 @@ impl KeyFilter {
 }
 
 /// Floats are left out: the join's equality (NaN, -0.0) is not that of Parquet's statistics.
-fn has_plain_order(data_type: &DataType) -> bool {
+pub fn has_plain_order(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {
         Dictionary(_, values) => has_plain_order(values),

@@ -55,13 +55,15 @@ use datafusion::physical_plan::{
     ChildStats, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
-use datafusion_joins_common::node::follows_probe;
+use datafusion_joins_common::node::{equal_keys, follows_probe};
 use parking_lot::Mutex;
 
+pub(crate) use dynamic_filter::has_plain_order;
 pub(crate) use early_build::leaf_rows;
 use execution::Execution;
-pub use mode::{BucketPairing, Guarantees, JoinMode};
+pub use mode::{BucketPairing, Guarantees, JoinIndex, JoinMode};
 
+use crate::condition::Search;
 use crate::runtime_filter::Publication;
 
 #[derive(Clone, Debug)]
@@ -75,6 +77,7 @@ enum Strategy {
 ///
 /// The left input is the build side. Inputs, keys, join type, filter, projection, `fetch` and
 /// dynamic filter all come from a stock [`HashJoinExec`], the *definition*, which is never executed.
+/// A join without equal keys has the constant key `true = true` there.
 pub struct SegmentedHashJoinExec {
     join: HashJoinExec,
     strategy: Strategy,
@@ -120,6 +123,23 @@ impl SegmentedHashJoinExec {
     /// What this join computes, over this join's inputs.
     pub fn definition(&self) -> &HashJoinExec {
         &self.join
+    }
+
+    /// How a probe row finds its build rows. Where each key turns out to have few rows, a range or
+    /// `OR` join tests them all instead.
+    pub fn index(&self) -> JoinIndex {
+        match self.search() {
+            Some(search) if search.first_match.is_some() => JoinIndex::AsOf,
+            Some(search) if search.as_range().is_some() => JoinIndex::Range,
+            Some(search) if search.branches.len() > 1 => JoinIndex::Or,
+            None if equal_keys(&self.join).is_empty() => JoinIndex::NestedLoop,
+            _ => JoinIndex::Hash,
+        }
+    }
+
+    pub(crate) fn search(&self) -> Option<Search> {
+        let filter = self.join.filter().filter(|_| !self.join.null_aware)?;
+        Search::of(filter, !equal_keys(&self.join).is_empty()).ok()?
     }
 
     /// What [`Self::bucketed`] was given.
@@ -189,7 +209,8 @@ impl SegmentedHashJoinExec {
         let follows_probe = follows_probe(join.join_type);
         let mut node = Self {
             guarantees: Guarantees {
-                order: wanted.order && follows_probe,
+                // DataFusion planned a nested loop, which has no order.
+                order: wanted.order && follows_probe && !equal_keys(&join).is_empty(),
                 partitioning: wanted.partitioning && (follows_probe || !is_shared),
             },
             publications: Vec::new(),

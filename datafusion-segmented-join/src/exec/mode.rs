@@ -20,6 +20,22 @@ pub enum JoinMode {
     BucketShuffle,
 }
 
+/// The `index=` that `EXPLAIN` shows: how a probe row finds its build rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JoinIndex {
+    /// By equal keys.
+    Hash,
+    /// By a search among the sorted rows of its key, for one or two inequalities.
+    Range,
+    /// As for [`Self::Range`], up to the first match.
+    AsOf,
+    /// By an index for each branch of an `OR`.
+    Or,
+    /// By trying all of them.
+    NestedLoop,
+}
+
 /// What a join's output keeps of its probe input's layout. A join that guarantees less runs faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guarantees {

@@ -111,6 +111,9 @@ impl<'a> Assembler<'a> {
             .iter()
             .zip(fields)
             .map(|(column, field)| match (column.side, &build, &probe) {
+                _ if field.data_type().is_null() => {
+                    Ok(new_null_array(field.data_type(), range.len()))
+                }
                 (JoinSide::Left, Some((addresses, present)), _) => {
                     let picks = self.table.picks(addresses);
                     self.table

@@ -6,9 +6,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 
 use super::JoinContext;
-use super::visited::Visited;
 use crate::memory::{Budget, Held};
-use crate::table::{INDEX_BYTES_PER_ROW, Table};
+use crate::table::{Table, Visited};
 
 /// Pays for a table's memory for as long as a join holds it.
 pub type Lease = Arc<dyn std::any::Any + Send + Sync>;
@@ -39,7 +38,7 @@ impl Chunk {
         let batch = cx.ledger.without_bulk(batch)?;
         let bill = cx.ledger.bill(&batch);
         let overhead = OVERHEAD_PER_COLUMN * batch.num_columns();
-        let bytes = bill.unpaid_bytes() + overhead + INDEX_BYTES_PER_ROW * batch.num_rows();
+        let bytes = bill.unpaid_bytes() + overhead + cx.spec.index_bytes(&batch);
         let (mut funds, refusal) = match budget.try_hold(bytes) {
             Ok(funds) => (funds, None),
             Err(refusal) => (budget.hold(bytes), Some(refusal)),
@@ -87,7 +86,7 @@ impl Resident {
         });
 
         // The index keeps what it turned out to need of the estimates.
-        let mut owed = table.index.bytes() + visited.bytes();
+        let mut owed = table.index_bytes() + visited.bytes();
         let (mut memory, mut bytes) = (Vec::new(), owed);
         for mut chunk in chunks {
             bytes += chunk.bytes - chunk.index.bytes();

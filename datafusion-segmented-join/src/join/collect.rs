@@ -12,7 +12,7 @@ use super::{Batches, Chunk, Coalescer, JoinContext, Limits, Resident};
 use crate::gather::{BatchGatherer, Buffers};
 use crate::memory::Budget;
 use crate::spill::{BuildSpill, SpillWriter, Spilled};
-use crate::table::MAX_TABLE_ROWS;
+use crate::table::{Index, MAX_TABLE_ROWS};
 use crate::tasks::{cooperate, in_parallel};
 
 /// Where only keys matter, duplicates are first looked for at this many rows.
@@ -214,7 +214,10 @@ impl Collector {
         let batches: Vec<_> = chunks.iter().map(|chunk| chunk.batch.clone()).collect();
         let mut rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let table = self.cx.build_table(batches, 1, &self.budget).await?;
-        let distinct = table.index.distinct_rows();
+        let distinct = table
+            .index
+            .as_ref()
+            .map_or(Vec::new(), Index::distinct_rows);
         let mut next = rows.saturating_mul(DEDUPLICATION_BACKOFF);
         if 2 * distinct.len() <= rows {
             let segments = table.segments.iter().map(|segment| &segment.batch);

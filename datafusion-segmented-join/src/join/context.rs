@@ -76,6 +76,8 @@ impl JoinContext {
             } else {
                 self.spec.null_equality
             },
+            search: self.spec.search.as_ref(),
+            retires: self.spec.asks_only_which_build_rows_match(),
             segment_rows: self.segment_rows(),
             max_tasks,
             is_bucketed: self.is_bucketed,

@@ -22,6 +22,8 @@ pub struct JoinMetrics {
     build_mem_used: Gauge,
     probe_hit_rate: RatioMetrics,
     avg_fanout: RatioMetrics,
+    pairs_compared: Count,
+    pairs_emitted: Count,
     segments: Count,
     array_maps: Count,
     kinds: Arc<Kinds>,
@@ -44,7 +46,7 @@ impl InputMetrics {
 struct Kinds {
     set: ExecutionPlanMetricsSet,
     partition: usize,
-    counts: [OnceLock<Count>; 4],
+    counts: [OnceLock<Count>; 8],
 }
 
 impl JoinMetrics {
@@ -76,6 +78,8 @@ impl JoinMetrics {
             build_mem_used: metric().peak_memory_usage("build_mem_used", partition),
             probe_hit_rate: ratio("probe_hit_rate"),
             avg_fanout: ratio("avg_fanout"),
+            pairs_compared: count("pairs_compared"),
+            pairs_emitted: count("pairs_emitted"),
             segments: count("segments"),
             array_maps: count("array_map_created_count"),
             kinds: Arc::new(Kinds {
@@ -103,14 +107,19 @@ impl JoinMetrics {
     pub fn record_table(&self, table: &Table, bytes: usize) {
         self.build_mem_used.set_max(bytes);
         self.segments.add(table.segments.len());
-        let Some(kind) = table.index.kind() else {
-            return;
-        };
+        table.kinds().for_each(|kind| self.record_kind(kind));
+    }
+
+    fn record_kind(&self, kind: TableKind) {
         let name = match kind {
             TableKind::Dense => "table_kind_dense",
             TableKind::Ranked => "table_kind_ranked",
             TableKind::Inline => "table_kind_inline",
             TableKind::String => "table_kind_string",
+            TableKind::Sorted => "table_kind_sorted",
+            TableKind::Interval => "table_kind_interval",
+            TableKind::Union => "table_kind_union",
+            TableKind::AllPairs => "table_kind_all_pairs",
         };
         let Kinds {
             set,
@@ -129,7 +138,10 @@ impl JoinMetrics {
         self.avg_fanout.add_total(hits);
     }
 
-    pub fn record_pairs(&self, pairs: usize) {
-        self.avg_fanout.add_part(pairs);
+    /// The index gave `compared` pairs, and `emitted` of them passed the filter.
+    pub fn record_pairs(&self, compared: usize, emitted: usize) {
+        self.avg_fanout.add_part(compared);
+        self.pairs_compared.add(compared);
+        self.pairs_emitted.add(emitted);
     }
 }

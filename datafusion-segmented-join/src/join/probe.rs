@@ -1,56 +1,85 @@
 //! Probes one table with batch after batch, for every join type.
 
-use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::common::{JoinType, Result};
+use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExprRef;
 
-use super::assemble::{Assembler, Rows};
-use super::pairs::{Cursor, Pairs};
-use super::visited::Visited;
+use super::assemble::{Assembler, NO_ROW, Rows};
+use super::emit::{emit, keep_if, select};
+use super::spec::Residual;
 use super::{JoinContext, Output, Resident};
+use crate::condition::PROBE;
 use crate::gather::is_valid;
-use crate::table::{Hits, Keys, Segment, Table};
+use crate::table::{Candidates, Matched, Pairs, Probe, Segment, Table, Visited};
 use crate::tasks::cooperate;
+
+/// Where one match is enough, each pass tries this many times the candidates of the pass before.
+const PASS_GROWTH: usize = 4;
+/// A filter may be slow, so the prober also yields by the clock, which lets a query be cancelled.
+const TURN: Duration = Duration::from_millis(20);
 
 pub struct Prober<'a> {
     cx: &'a JoinContext,
     table: &'a Table,
     visited: &'a Visited,
     output: Assembler<'a>,
-    operands: Option<Assembler<'a>>,
-    hits: Hits,
+    /// The index on the filter, if there is one, and then that on the keys.
+    sources: Vec<Source<'a>>,
+    /// The source of the current batch.
+    source: usize,
     pairs: Pairs,
     /// Which rows of the current batch have matched, where the join type asks.
     matched: Vec<bool>,
-    /// Whether many rows of the last batch found no key.
-    expect_misses: bool,
+    /// In an as-of join, the first match of each row of the current batch.
+    first_matches: Vec<u32>,
     /// For `NOT IN`: build rows with a NULL key that no probe row has ruled out yet.
     null_keyed: Vec<u32>,
     all_visited: bool,
+    turn_start: Instant,
+}
+
+/// Candidate pairs, and the test that they must pass.
+struct Source<'a> {
+    candidates: Box<dyn Candidates + 'a>,
+    residual: Option<(&'a PhysicalExprRef, Assembler<'a>)>,
 }
 
 impl<'a> Prober<'a> {
     pub fn new(cx: &'a JoinContext, resident: &'a Resident) -> Self {
-        let table = &*resident.table;
-        let residual = cx.spec.residual.as_ref();
+        let (spec, table, visited) = (&*cx.spec, &*resident.table, &resident.visited);
+        let matched = |residual: &Option<Residual>| {
+            let is_exact = residual.is_none();
+            (spec.asks_only_which_build_rows_match()).then_some(Matched { visited, is_exact })
+        };
+        let source = |candidates, residual: &'a Option<Residual>| Source {
+            candidates,
+            residual: (residual.as_ref())
+                .map(|it| (&it.predicate, Assembler::new(table, &it.layout, cx.batch))),
+        };
+        let by_filter = table.by_filter(matched(&spec.rest));
+        let by_keys = source(table.by_keys(matched(&spec.residual)), &spec.residual);
         Self {
             cx,
             table,
-            visited: &resident.visited,
-            output: Assembler::new(table, &cx.spec.output, cx.batch),
-            operands: residual.map(|residual| Assembler::new(table, &residual.layout, cx.batch)),
-            hits: Hits::default(),
+            visited,
+            output: Assembler::new(table, &spec.output, cx.batch),
+            sources: (by_filter.map(|it| source(it, &spec.rest)).into_iter())
+                .chain([by_keys])
+                .collect(),
+            source: 0,
             pairs: Pairs::default(),
             matched: Vec::new(),
-            expect_misses: false,
-            null_keyed: if cx.spec.null_aware {
+            first_matches: Vec::new(),
+            null_keyed: if spec.null_aware {
                 table.null_keyed_rows()
             } else {
                 Vec::new()
             },
             all_visited: false,
+            turn_start: Instant::now(),
         }
     }
 
@@ -60,7 +89,8 @@ impl<'a> Prober<'a> {
     }
 
     /// Joins `batch` with one block of the build side. `earlier` is what [`Self::matched`] gave for
-    /// it after the block before. Probe rows are judged as a whole only in the last block.
+    /// it after the block before. Probe rows are judged as a whole only in the last block. An as-of
+    /// join leaves the `earlier` rows out, and judges the others at once.
     pub async fn probe_block(
         &mut self,
         batch: RecordBatch,
@@ -69,26 +99,41 @@ impl<'a> Prober<'a> {
         out: &mut Output,
     ) -> Result<()> {
         let spec = &*self.cx.spec;
-        let (keys, batch) = self.look_up(batch, earlier);
-        if spec.emits_pairs() || spec.residual.is_some() {
-            self.join_pairs(&batch, is_last, out).await?;
-        } else {
-            self.note_hits();
-        }
-        if spec.null_aware {
-            self.match_nulls(&batch, &keys).await?;
-        }
-        if is_last && spec.tracks_probe_rows() && !spec.emits_pairs() {
-            let all = 0..keys.rows as u32;
-            let rows = select(spec.join_type, all, |row| self.matched[row as usize]);
+        let batch = self.look_up(batch, earlier)?;
+        let all = 0..batch.batch.num_rows() as u32;
+        if spec.takes_first_match() {
+            self.find_one_match(&batch, earlier.is_some()).await?;
+            let rows = keep_if(all, |row| earlier.is_none_or(|it| !it.value(row as usize)));
+            let build: Vec<_> = rows
+                .iter()
+                .map(|&row| self.first_matches[row as usize])
+                .collect();
             let rows = Rows {
-                build: None,
+                build: Some(&build[..]).filter(|_| !self.table.is_empty()),
                 probe: Some((&batch, &rows)),
-                marks: &self.matched,
+                marks: &[],
             };
             emit(self.cx, &mut self.output, rows, out).await?;
+        } else if spec.asks_only_which_probe_rows_match() {
+            if !self.note_hits() {
+                self.find_one_match(&batch, earlier.is_some()).await?;
+            }
+            if is_last {
+                let rows = select(spec.join_type, all, |row| self.matched[row as usize]);
+                let rows = Rows {
+                    build: None,
+                    probe: Some((&batch, &rows)),
+                    marks: &self.matched,
+                };
+                emit(self.cx, &mut self.output, rows, out).await?;
+            }
+        } else if spec.emits_pairs() || !self.note_hits() {
+            self.join_pairs(&batch, is_last, out).await?;
         }
-        cooperate().await;
+        if spec.null_aware {
+            self.match_nulls(&batch).await?;
+        }
+        self.take_turns().await;
         Ok(())
     }
 
@@ -97,108 +142,177 @@ impl<'a> Prober<'a> {
         self.matched.as_slice().into()
     }
 
-    fn look_up(&mut self, batch: RecordBatch, earlier: Option<&BooleanBuffer>) -> (Keys, Segment) {
+    /// For an as-of join, the address that each row of `batch` would be paired with, or [`NO_ROW`].
+    pub async fn first_matches(&mut self, batch: RecordBatch) -> Result<&[u32]> {
+        let batch = self.look_up(batch, None)?;
+        self.find_one_match(&batch, false).await?;
+        Ok(&self.first_matches)
+    }
+
+    fn look_up(&mut self, batch: RecordBatch, earlier: Option<&BooleanBuffer>) -> Result<Segment> {
         let _timers = self.cx.metrics.time_join();
-        let keys = self.cx.spec.probe.keys(&batch);
-        self.table
-            .index
-            .find(&keys, self.expect_misses, &mut self.hits);
-        self.expect_misses = 4 * self.hits.rows.len() < 3 * keys.rows;
-        self.cx
-            .metrics
-            .record_lookups(keys.rows, self.hits.rows.len());
+        let (spec, rows) = (&*self.cx.spec, batch.num_rows());
+        let search = spec.search.as_ref().filter(|_| self.sources.len() > 1);
+        let operands = search
+            .map(|it| it.operands.view(PROBE, &batch))
+            .transpose()?;
+        let probe = Probe {
+            keys: (&batch, &spec.probe.key_columns),
+            operands: operands.as_ref().unwrap_or(&batch),
+        };
+        self.source = 0;
+        let hits = match self.sources[0].candidates.look_up(probe) {
+            // An operand may fail on a row that the filter as a whole never gets to.
+            Err(_) if search.is_some() && !spec.takes_first_match() => {
+                self.source = 1;
+                self.sources[1].candidates.look_up(probe)?
+            }
+            hits => hits?,
+        };
+        self.cx.metrics.record_lookups(rows, hits);
         self.matched.clear();
         match earlier {
             Some(earlier) => self.matched.extend(earlier),
-            None if self.cx.spec.tracks_probe_rows() => self.matched.resize(keys.rows, false),
+            None if spec.tracks_probe_rows() => self.matched.resize(rows, false),
             None => {}
         }
-        (keys, Segment::new(batch))
+        if spec.takes_first_match() {
+            self.first_matches.clear();
+            self.first_matches.resize(rows, NO_ROW);
+        }
+        Ok(Segment::new(batch))
     }
 
-    /// Without a residual filter, a semi, anti or mark join needs no pairs.
-    fn note_hits(&mut self) {
+    /// On equal keys alone, a semi, anti or mark join needs no pairs. Returns whether this is one.
+    fn note_hits(&mut self) -> bool {
+        let source = &self.sources[self.source];
+        let (Some(hits), Some(index), None) = (
+            source.candidates.hits(),
+            &self.table.index,
+            &source.residual,
+        ) else {
+            return false;
+        };
         let _timers = self.cx.metrics.time_join();
-        self.cx.metrics.record_pairs(self.hits.rows.len());
+        self.cx
+            .metrics
+            .record_pairs(hits.rows.len(), hits.rows.len());
         if self.cx.spec.tracks_probe_rows() {
-            return self
-                .hits
-                .rows
+            hits.rows
                 .iter()
                 .for_each(|&row| self.matched[row as usize] = true);
+            return true;
         }
-        for entry in &self.hits.entries {
-            let rows = self.table.index.groups.rows(entry);
+        for entry in &hits.entries {
+            let rows = index.groups.rows(entry);
             // A group is visited as a whole, so a hot key costs its size only once.
             if !self.visited.contains(rows[0]) {
                 rows.iter().for_each(|&row| self.visited.insert(row));
             }
+        }
+        true
+    }
+
+    /// Tries the candidates of each probe row only until one matches.
+    async fn find_one_match(&mut self, batch: &Segment, mut has_settled: bool) -> Result<()> {
+        let is_exact = self.sources[self.source].residual.is_none();
+        let mut per_row = match is_exact || self.cx.spec.takes_first_match() {
+            true => 1,
+            false => PASS_GROWTH,
+        };
+        loop {
+            let settled = if has_settled { &self.matched[..] } else { &[] };
+            if !self.sources[self.source]
+                .candidates
+                .start_pass(per_row, settled)
+            {
+                return Ok(());
+            }
+            while self.next_pairs(batch)?.is_some() {
+                self.take_turns().await;
+            }
+            if is_exact {
+                return Ok(());
+            }
+            (per_row, has_settled) = (per_row.saturating_mul(PASS_GROWTH), true);
         }
     }
 
     async fn join_pairs(&mut self, batch: &Segment, is_last: bool, out: &mut Output) -> Result<()> {
         let spec = &*self.cx.spec;
         let pads = is_last && spec.emits_pairs() && spec.emits_unmatched_probe_rows();
-        let all_rows = batch.batch.num_rows() as u32;
-        let (mut cursor, mut settled) = (Cursor::default(), 0);
+        let mut settled = 0;
+        self.sources[self.source]
+            .candidates
+            .start_pass(usize::MAX, &[]);
         loop {
-            let timers = self.cx.metrics.time_join();
-            let one_match_is_enough = spec.tracks_probe_rows() && !spec.emits_pairs();
-            let skip = |row: u32| one_match_is_enough && self.matched[row as usize];
-            self.pairs.expand(
-                self.table,
-                &mut self.hits,
-                &mut cursor,
-                self.cx.batch.rows,
-                skip,
-            );
-            self.cx.metrics.record_pairs(self.pairs.len());
-            self.settle_pairs(batch)?;
-            let next_hit = self.hits.rows.get(cursor.hit).copied();
+            let unfinished = self.next_pairs(batch)?;
             if pads {
-                let end = next_hit.unwrap_or(all_rows);
+                let _timers = self.cx.metrics.time_join();
+                let end = unfinished.unwrap_or(batch.batch.num_rows() as u32);
                 self.pairs
                     .pad(&keep_if(settled..end, |row| !self.matched[row as usize]));
                 settled = end;
             }
-            drop(timers);
             if spec.emits_pairs() {
                 emit(self.cx, &mut self.output, self.pairs.rows(batch), out).await?;
             }
-            if next_hit.is_none() {
+            if unfinished.is_none() {
                 return Ok(());
             }
-            cooperate().await;
+            self.take_turns().await;
         }
+    }
+
+    /// Settles the next candidates. Returns the first probe row that may have more in this pass.
+    fn next_pairs(&mut self, batch: &Segment) -> Result<Option<u32>> {
+        let _timers = self.cx.metrics.time_join();
+        let candidates = &mut self.sources[self.source].candidates;
+        let unfinished = candidates.next(self.cx.batch.rows, &mut self.pairs);
+        self.settle_pairs(batch)?;
+        Ok(unfinished)
     }
 
     /// Applies the residual filter, and only then records which rows have matched.
     fn settle_pairs(&mut self, batch: &Segment) -> Result<()> {
-        let spec = &*self.cx.spec;
-        if let (Some(residual), Some(operands)) = (&spec.residual, &mut self.operands) {
-            if spec.tracks_build_rows() && !spec.emits_pairs() {
-                self.pairs.retain(|_, row| !self.visited.contains(row));
+        let (spec, compared) = (&*self.cx.spec, self.pairs.len());
+        if let Some((predicate, operands)) = &mut self.sources[self.source].residual {
+            if spec.asks_only_which_build_rows_match() {
+                self.pairs.retain(|row| !self.visited.contains(row));
             }
-            self.pairs.filter(&residual.predicate, operands, batch)?;
+            self.pairs.filter(predicate, operands, batch)?;
         }
+        self.cx.metrics.record_pairs(compared, self.pairs.len());
+        let Pairs { build, probe } = &self.pairs;
         if spec.tracks_build_rows() {
-            self.pairs
-                .build
-                .iter()
-                .for_each(|&row| self.visited.insert(row));
+            build.iter().for_each(|&row| self.visited.insert(row));
+        }
+        if spec.takes_first_match() {
+            for (&address, &row) in build.iter().zip(probe) {
+                let first = &mut self.first_matches[row as usize];
+                *first = if *first == NO_ROW { address } else { *first };
+            }
         }
         if spec.tracks_probe_rows() {
-            self.pairs
-                .probe
+            probe
                 .iter()
                 .for_each(|&row| self.matched[row as usize] = true);
         }
         Ok(())
     }
 
+    async fn take_turns(&mut self) {
+        if self.turn_start.elapsed() < TURN {
+            return cooperate().await;
+        }
+        tokio::task::yield_now().await;
+        self.turn_start = Instant::now();
+    }
+
     /// `x NOT IN (...)` also fails when `x` or a listed value is NULL, among the rows that pass the
     /// residual filter. So a NULL on one side is paired with every row of the other.
-    async fn match_nulls(&mut self, batch: &Segment, keys: &Keys) -> Result<()> {
+    async fn match_nulls(&mut self, batch: &Segment) -> Result<()> {
+        let keys = self.cx.spec.probe.keys(&batch.batch);
         let all_rows = 0..keys.rows as u32;
         let null_rows = match keys.without_nulls(|_| true) {
             None => Vec::new(),
@@ -245,85 +359,4 @@ impl<'a> Prober<'a> {
         }
         self.settle_pairs(batch)
     }
-}
-
-/// Emits the rows of `segments` that the join owes once all probing is done.
-pub async fn emit_build_rows(
-    cx: &JoinContext,
-    resident: &Resident,
-    segments: impl IntoIterator<Item = usize>,
-    out: &mut Output,
-) -> Result<()> {
-    if !cx.spec.tracks_build_rows() {
-        return Ok(());
-    }
-    let Resident { table, visited, .. } = resident;
-    let mut assembler = Assembler::new(table, &cx.spec.output, cx.batch);
-    let mut segments = segments.into_iter().peekable();
-    let mut rows = Vec::new();
-    while let Some(segment) = segments.next() {
-        rows.extend(select(cx.spec.join_type, table.addresses(segment), |row| {
-            visited.contains(row)
-        }));
-        if 2 * rows.len() >= cx.batch.rows || segments.peek().is_none() {
-            let marked = if cx.spec.join_type == JoinType::LeftMark {
-                &rows[..]
-            } else {
-                &[]
-            };
-            let marks: Vec<_> = marked.iter().map(|&row| visited.contains(row)).collect();
-            emit(
-                cx,
-                &mut assembler,
-                Rows {
-                    build: Some(&rows),
-                    probe: None,
-                    marks: &marks,
-                },
-                out,
-            )
-            .await?;
-            rows.clear();
-        }
-        cooperate().await;
-    }
-    Ok(())
-}
-
-/// Those of one side's `rows` that are emitted on their own, without a row of the other side.
-fn select(join_type: JoinType, rows: Range<u32>, matched: impl Fn(u32) -> bool) -> Vec<u32> {
-    match join_type {
-        JoinType::LeftMark | JoinType::RightMark => rows.collect(),
-        JoinType::LeftSemi | JoinType::RightSemi => keep_if(rows, matched),
-        _ => keep_if(rows, |row| !matched(row)),
-    }
-}
-
-/// Filters without a branch, since matches are hard to predict.
-fn keep_if(rows: Range<u32>, keep: impl Fn(u32) -> bool) -> Vec<u32> {
-    let mut kept = vec![0; rows.len()];
-    let mut count = 0;
-    for row in rows {
-        kept[count] = row;
-        count += usize::from(keep(row));
-    }
-    kept.truncate(count);
-    kept
-}
-
-async fn emit(
-    cx: &JoinContext,
-    assembler: &mut Assembler<'_>,
-    rows: Rows<'_>,
-    out: &mut Output,
-) -> Result<()> {
-    let mut done = 0;
-    while done < rows.len() {
-        let timers = cx.metrics.time_join();
-        let batch = assembler.batch(rows, done)?;
-        drop(timers);
-        done += batch.num_rows();
-        out.push(batch).await?;
-    }
-    Ok(())
 }

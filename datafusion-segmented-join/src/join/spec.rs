@@ -2,15 +2,24 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
-use datafusion_joins_common::node::follows_probe;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion_joins_common::node::{equal_keys, follows_probe};
 
-use super::side::{Side, key_type};
+use super::side::Side;
+use crate::condition::{BUILD, Branch, Search, key_type};
+use crate::memory::batch_bytes;
+use crate::table::{INDEX_BYTES_PER_ROW, RANGE_BYTES_PER_ROW};
+
+/// What a branch of an `OR` holds for a key that it computes: a string's view, or a wide decimal.
+const COMPUTED_KEY_BYTES: usize = 16;
+/// An index on a list's elements takes about this many times the bytes of the list.
+const LIST_INDEX_FACTOR: usize = 8;
 
 /// A batch to be made of build and probe columns. [`JoinSide::None`] is the mark column.
 #[derive(Clone)]
@@ -33,7 +42,12 @@ pub struct JoinSpec {
     pub null_aware: bool,
     pub build: Side,
     pub probe: Side,
+    /// The join's filter.
     pub residual: Option<Residual>,
+    /// The part of the filter that an index can answer.
+    pub search: Option<Search>,
+    /// What is left of the filter, for the pairs that such an index gives.
+    pub rest: Option<Residual>,
     pub output: Layout,
 }
 
@@ -59,7 +73,7 @@ impl JoinSpec {
             used.map(|column| column.index).collect()
         };
         let (mut build_keys, mut probe_keys) = (Vec::new(), Vec::new());
-        for (build_key, probe_key) in join.on() {
+        for (build_key, probe_key) in equal_keys(join) {
             let data_type = key_type(&build_key.data_type(&left)?, &probe_key.data_type(&right)?)?;
             build_keys.push((build_key.clone(), data_type.clone()));
             probe_keys.push((probe_key.clone(), data_type));
@@ -84,14 +98,39 @@ impl JoinSpec {
                 columns: columns.iter().map(place).collect(),
             }
         };
+        let residual = join.filter().map(|filter| Residual {
+            predicate: filter.expression().clone(),
+            layout: layout(filter.schema().clone(), filtered),
+        });
+        let (mut search, mut rest) = (None, None);
+        if let Some(Residual { predicate, layout }) = residual.as_ref().filter(|_| !join.null_aware)
+        {
+            let filter = JoinFilter::new(
+                predicate.clone(),
+                layout.columns.clone(),
+                layout.schema.clone(),
+            );
+            search = Search::of(&filter, !build.key_columns.is_empty())?;
+            rest = search.as_ref().and_then(|search| {
+                let predicate = search.rest.clone()?;
+                let layout = Layout {
+                    schema: search.operands.schema_for(&predicate),
+                    columns: layout.columns.clone(),
+                };
+                Some(Residual { predicate, layout })
+            });
+        }
+        let takes_first = search.as_ref().is_some_and(|it| it.first_match.is_some());
+        if takes_first && join.join_type != JoinType::Right {
+            return internal_err!("an as-of join was planned as a {} join", join.join_type);
+        }
         Ok(Self {
             join_type: *join.join_type(),
             null_equality: join.null_equality(),
             null_aware: join.null_aware,
-            residual: join.filter().map(|filter| Residual {
-                predicate: filter.expression().clone(),
-                layout: layout(filter.schema().clone(), filtered),
-            }),
+            residual,
+            search,
+            rest,
             output: layout(join.schema(), &output),
             build,
             probe,
@@ -148,7 +187,45 @@ impl JoinSpec {
 
     /// Whether one build row for each key is as good as all of them.
     pub fn needs_only_keys(&self) -> bool {
-        self.tracks_probe_rows() && !self.emits_pairs() && self.residual.is_none()
+        self.asks_only_which_probe_rows_match()
+            && self.residual.is_none()
+            && !self.build.key_columns.is_empty()
+    }
+
+    pub fn asks_only_which_probe_rows_match(&self) -> bool {
+        self.tracks_probe_rows() && !self.emits_pairs()
+    }
+
+    pub fn asks_only_which_build_rows_match(&self) -> bool {
+        self.tracks_build_rows() && !self.emits_pairs()
+    }
+
+    /// Whether each probe row is paired with its first match only, as in an as-of join.
+    pub fn takes_first_match(&self) -> bool {
+        (self.search.as_ref()).is_some_and(|it| it.first_match.is_some())
+    }
+
+    /// What the indexes take for each build row, at the peak of their build.
+    pub fn index_bytes_per_row(&self) -> usize {
+        let has_keys = !self.build.key_columns.is_empty();
+        let of_branch = |branch: &Branch| {
+            let is_hashed = branch.has_own_keys() || has_keys && self.branches().len() > 1;
+            usize::from(is_hashed) * (INDEX_BYTES_PER_ROW + COMPUTED_KEY_BYTES * branch.keys.len())
+                + usize::from(branch.bounds.is_some()) * RANGE_BYTES_PER_ROW
+        };
+        let of_keys = if has_keys { INDEX_BYTES_PER_ROW } else { 1 };
+        of_keys + self.branches().iter().map(of_branch).sum::<usize>()
+    }
+
+    pub fn index_bytes(&self, build: &RecordBatch) -> usize {
+        let keys = self.branches().iter().flat_map(|branch| &branch.keys);
+        let of_lists = keys.filter(|key| key.is_list[BUILD]);
+        let of_lists = of_lists.map(|_| LIST_INDEX_FACTOR * batch_bytes(build));
+        self.index_bytes_per_row() * build.num_rows() + of_lists.sum::<usize>()
+    }
+
+    fn branches(&self) -> &[Branch] {
+        self.search.as_ref().map_or(&[], |search| &search.branches)
     }
 
     pub fn null_keys_can_match(&self) -> bool {

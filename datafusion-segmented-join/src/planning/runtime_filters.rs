@@ -1,4 +1,4 @@
-//! Puts a filter for each join key as far down the probe side as it can go.
+//! Puts a filter for each join key and range bound as far down the probe side as it can go.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +15,12 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::{NodeRegistry, Saving};
 
+use crate::condition::{BUILD, PROBE};
 use crate::config::SegmentedJoinConfig;
-use crate::exec::{SegmentedHashJoinExec, leaf_rows};
+use crate::exec::{SegmentedHashJoinExec, has_plain_order, leaf_rows};
 use crate::runtime_filter::{
-    Filter, Publication, RuntimeFilterExec, can_filter_in_scan, filtered_column, is_filterable,
+    Filter, Offer, Publication, RuntimeFilterExec, can_filter_in_scan, can_prune, comparison_of,
+    filtered_column, is_filterable,
 };
 
 /// A set of this many keys is made in microseconds, and may empty a small table that filters a large one.
@@ -101,9 +103,13 @@ impl Placer<'_> {
             let is_build = join.map_or(is_build, |_| position == 0);
             inputs.push(self.place(input.clone(), filters, is_build)?);
         }
-        let publications = own.iter().filter_map(|&(key, Filter { id, .. })| {
+        let publications = own.iter().filter_map(|&(offer, Filter { id, .. })| {
             let max_rows = (self.filtered_rows.get(&id)? / 2).max(ALWAYS_PUBLISHED_ROWS);
-            Some(Publication { id, key, max_rows })
+            Some(Publication {
+                id,
+                offer,
+                max_rows,
+            })
         });
         let publications: Vec<_> = publications.collect();
         let node = match join.filter(|_| !publications.is_empty()) {
@@ -117,12 +123,12 @@ impl Placer<'_> {
         )
     }
 
-    /// A filter for each key of `join` that can have one, with the key's position.
-    fn filters_of(&self, join: &SegmentedHashJoinExec) -> Result<Vec<(usize, Filter)>> {
+    /// A filter for each key and bound of `node` that can have one.
+    fn filters_of(&self, node: &SegmentedHashJoinExec) -> Result<Vec<(Offer, Filter)>> {
         use datafusion::common::JoinType::*;
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-        let (is_bucketed, join) = (join.pairing().is_some(), join.definition());
+        let (is_bucketed, join) = (node.pairing().is_some(), node.definition());
         let needs_all_probe_rows =
             join.null_aware || matches!(join.join_type, Right | Full | RightAnti | RightMark);
         let is_large =
@@ -131,18 +137,46 @@ impl Placer<'_> {
             return Ok(Vec::new());
         }
         let mut filters = Vec::new();
+        let mut add = |offer, column, test| {
+            let filter = Filter {
+                id: NEXT_ID.fetch_add(1, Relaxed),
+                test,
+                is_threshold: matches!(offer, Offer::Bound(_)),
+                column,
+                saves: Saving::Decoding,
+                must_recheck: false,
+            };
+            filters.push((offer, filter));
+        };
         for (key, (build, probe)) in join.on().iter().enumerate() {
             if let Some(column) = filtered_column(probe, &join.right().schema())
                 && is_filterable(&build.data_type(&join.left().schema())?)
             {
-                let filter = Filter {
-                    id: NEXT_ID.fetch_add(1, Relaxed),
-                    source: fmt_sql(build.as_ref()).to_string(),
+                add(
+                    Offer::Key(key),
                     column,
-                    saves: Saving::Decoding,
-                    must_recheck: false,
-                };
-                filters.push((key, filter));
+                    format!("in {}", fmt_sql(build.as_ref())),
+                );
+            }
+        }
+        if let Some((search, filter)) = node.search().zip(join.filter()) {
+            for position in 0..search.as_range().map_or(0, |it| it.iter().count()) {
+                if let Some(bound) = comparison_of(&search, position)
+                    && let Some(column) = filtered_column(&bound.operands[PROBE], filter.schema())
+                    && has_plain_order(&bound.key_type)
+                {
+                    let test = if bound.is_build_greater {
+                        "<= max"
+                    } else {
+                        ">= min"
+                    };
+                    let test = format!("{test}({})", fmt_sql(bound.operands[BUILD].as_ref()));
+                    add(
+                        Offer::Bound(position),
+                        search.operands.source(column).1,
+                        test,
+                    );
+                }
             }
         }
         Ok(filters)
@@ -151,8 +185,11 @@ impl Placer<'_> {
     fn apply(&mut self, input: Plan, mut filters: Vec<Filter>, is_build: bool) -> Result<Plan> {
         let schema = input.schema();
         filters.retain(|filter| is_filterable(schema.field(filter.column).data_type()));
-        let can_save =
-            |filter: &Filter| filter.saves > Saving::Decoding || can_filter_in_scan(&input);
+        let can_save = |filter: &Filter| match filter.is_threshold {
+            _ if filter.saves > Saving::Decoding => true,
+            true => can_prune(&input),
+            false => can_filter_in_scan(&input),
+        };
         // Another crate's node may be a build side whose table is cached, which a filter would prevent.
         let may_be_cached = is_build
             && !input.is::<DataSourceExec>()

@@ -1,5 +1,5 @@
-//! Puts [`SegmentedHashJoinExec`] in place of every `HashJoinExec`, and removes the exchanges that a
-//! shared table makes needless.
+//! Puts [`SegmentedHashJoinExec`] in place of every hash join, nested loop and cross join, and removes
+//! the exchanges that a shared table makes needless.
 //!
 //! ```text
 //! HashJoinExec: mode=Partitioned          SegmentedHashJoinExec: mode=Shared
@@ -25,19 +25,21 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::estimate::{Estimator, JoinShape};
-use datafusion_joins_common::node::{NodeRegistry, Reliance};
+use datafusion_joins_common::first_match;
+use datafusion_joins_common::node::{NodeRegistry, Reliance, keyless_hash_join};
 use datafusion_joins_common::repair::{replace_inputs, sorted_for};
 
 use super::needs::{Needs, Partitions};
 use crate::config::SegmentedJoinConfig;
 use crate::exec::{Guarantees, SegmentedHashJoinExec};
 
-/// Replaces every hash join in a fully optimized `plan`, if `segmented_join.enabled` is set.
+/// Replaces every hash join, nested loop and cross join in a fully optimized `plan`, if
+/// `segmented_join.enabled` is set. DataFusion has no as-of join, so a plan with one is always rewritten.
 pub fn use_segmented_joins(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    if !SegmentedJoinConfig::of(options).enabled {
+    if !SegmentedJoinConfig::of(options).enabled && !first_match::is_in_plan(&plan) {
         return Ok(plan);
     }
     let mut estimator = Estimator::new(options);
@@ -58,7 +60,8 @@ fn rewrite(
             partitioning: needs.partitioning != Partitions::Any,
         })?))
     };
-    let node = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+    let keyless = keyless_hash_join(plan.as_ref())?;
+    let node = if let Some(join) = keyless.as_ref().or(plan.downcast_ref()) {
         match shared_inputs(&plan, join, needs, nodes, estimator)? {
             Some(inputs) => {
                 let shared = SegmentedHashJoinExec::shared(

@@ -9,6 +9,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
+use super::threshold::{Threshold, comparison_of};
 use crate::join::{Build, JoinSpec};
 use crate::memory::Held;
 use crate::table::{KeySet, Keys};
@@ -17,17 +18,30 @@ use crate::table::{KeySet, Keys};
 #[derive(Clone, Copy, Debug)]
 pub struct Publication {
     pub id: u64,
-    /// The key's position in the join's list.
-    pub key: usize,
+    pub offer: Offer,
     /// With more build rows, making the set costs more than it can save.
     pub max_rows: usize,
 }
 
-type PaidSet = (Arc<KeySet>, Held);
+#[derive(Clone, Copy, Debug)]
+pub enum Offer {
+    /// The values of the key at this position in the join's list.
+    Key(usize),
+    /// The extreme of the bound at this position.
+    Bound(usize),
+}
+
+enum Published {
+    Set(
+        Arc<KeySet>,
+        #[expect(dead_code, reason = "pays for the set")] Held,
+    ),
+    Threshold(Threshold),
+}
 
 /// One run of a join that has publications.
 pub struct Publisher {
-    sets: Vec<(Publication, OnceLock<PaidSet>)>,
+    sets: Vec<(Publication, OnceLock<Published>)>,
     outer: Weak<Publisher>,
     /// What the filter nodes beneath chose to run, by address, so that their partitions agree.
     inputs: Mutex<HashMap<usize, Arc<dyn ExecutionPlan>>>,
@@ -72,15 +86,30 @@ impl Publisher {
         let segments = || builds.iter().flat_map(|b| &b.resident.table.segments);
         let rows: usize = segments().map(|segment| segment.batch.num_rows()).sum();
         for (publication, slot) in self.sets.iter().filter(|(p, _)| rows <= p.max_rows) {
-            let column = [spec.build.key_columns[publication.key]];
-            let keys: Vec<_> = segments().map(|s| Keys::new(&s.batch, &column)).collect();
-            let mut held = None;
-            let afford = |bytes| {
-                held = builds.first().and_then(|b| b.budget.try_hold(bytes).ok());
-                held.is_some()
+            let published = match publication.offer {
+                Offer::Key(key) => {
+                    let column = [spec.build.key_columns[key]];
+                    let keys: Vec<_> = segments().map(|s| Keys::new(&s.batch, &column)).collect();
+                    let mut held = None;
+                    let afford = |bytes| {
+                        held = builds.first().and_then(|b| b.budget.try_hold(bytes).ok());
+                        held.is_some()
+                    };
+                    let set = KeySet::new(&keys, spec.null_keys_can_match(), afford);
+                    set.zip(held)
+                        .map(|(set, held)| Published::Set(Arc::new(set), held))
+                }
+                Offer::Bound(position) => spec.search.as_ref().and_then(|search| {
+                    let (bound, batches) = (
+                        comparison_of(search, position)?,
+                        segments().map(|it| &it.batch),
+                    );
+                    Threshold::new(search, bound, batches)
+                        .ok()?
+                        .map(Published::Threshold)
+                }),
             };
-            let set = KeySet::new(&keys, spec.null_keys_can_match(), afford);
-            if let Some(published) = set.map(Arc::new).zip(held) {
+            if let Some(published) = published {
                 slot.get_or_init(|| published);
             }
         }
@@ -88,9 +117,23 @@ impl Publisher {
 
     /// The set that this join, or one above it, has published under `id`.
     pub(super) fn set(self: &Arc<Self>, id: u64) -> Option<Arc<KeySet>> {
+        self.find(id, |published| match published {
+            Published::Set(set, _) => Some(set.clone()),
+            Published::Threshold(_) => None,
+        })
+    }
+
+    pub(super) fn threshold(self: &Arc<Self>, id: u64) -> Option<Threshold> {
+        self.find(id, |published| match published {
+            Published::Threshold(threshold) => Some(threshold.clone()),
+            Published::Set(..) => None,
+        })
+    }
+
+    fn find<T>(self: &Arc<Self>, id: u64, read: impl Fn(&Published) -> Option<T>) -> Option<T> {
         std::iter::successors(Some(self.clone()), |join| join.outer.upgrade()).find_map(|join| {
             let (_, slot) = join.sets.iter().find(|(p, _)| p.id == id)?;
-            slot.get().map(|(set, _)| set.clone())
+            read(slot.get()?)
         })
     }
 

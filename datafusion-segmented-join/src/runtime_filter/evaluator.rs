@@ -5,10 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
 
 use super::{Filter, Publisher, Saving};
-use crate::table::Keys;
+use crate::table::{Keys, is_true};
 
 /// A filter that is skipped is tried again this often, since sorted data may change its worth.
 const MAX_BACKOFF_BATCHES: u32 = 64;
@@ -63,11 +66,9 @@ impl FilterEvaluator {
             let needed = break_even(filter);
             let useful = OPERATOR_BREAK_EVEN;
             let before = kept_rows;
-            if let Some(set) = sets
-                .set(filter.id)
-                .filter(|_| share(before) >= useful.min(needed))
+            if share(before) >= useful.min(needed)
+                && let Some(present) = passing(filter, &batch, sets)?
             {
-                let present = set.contains(&Keys::new(&batch, &[filter.column]));
                 let present = kept.map_or(present.clone(), |kept| &kept & &present);
                 kept_rows = present.count_set_bits();
                 kept = Some(present);
@@ -89,4 +90,26 @@ impl FilterEvaluator {
             None => Ok(batch),
         }
     }
+}
+
+/// The rows of `batch` that may match, if the join has said.
+fn passing(
+    filter: &Filter,
+    batch: &RecordBatch,
+    joins: &Arc<Publisher>,
+) -> Result<Option<BooleanBuffer>> {
+    if let Some(threshold) = joins.threshold(filter.id) {
+        let test = threshold.test(
+            column_at(batch.schema_ref(), filter.column),
+            batch.schema_ref(),
+        );
+        return test.map(|test| is_true(&test, batch)).transpose();
+    }
+    Ok(joins
+        .set(filter.id)
+        .map(|set| set.contains(&Keys::new(batch, &[filter.column]))))
+}
+
+fn column_at(schema: &Schema, index: usize) -> PhysicalExprRef {
+    Arc::new(Column::new(schema.field(index).name(), index))
 }

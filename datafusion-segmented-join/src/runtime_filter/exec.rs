@@ -53,13 +53,7 @@ impl NodeProperties for RuntimeFilterExec {
 impl DisplayAs for RuntimeFilterExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let schema = self.input.schema();
-        let describe = |filter: &Filter| {
-            format!(
-                "{} in {}",
-                schema.field(filter.column).name(),
-                filter.source
-            )
-        };
+        let describe = |it: &Filter| format!("{} {}", schema.field(it.column).name(), it.test);
         let filters: Vec<_> = self.filters.iter().map(describe).collect();
         match format {
             DisplayFormatType::TreeRender => writeln!(f, "keys={}", filters.join(", ")),
@@ -126,7 +120,10 @@ impl ExecutionPlan for RuntimeFilterExec {
             let joins = Publisher::nearest(&task);
             let scan = joins.as_ref().map_or(input.clone(), |joins| {
                 let node = Arc::as_ptr(&filters).addr();
-                joins.get_or_init_scan(&input, node, || parquet::filtered(&input, &filters, joins))
+                joins.get_or_init_scan(&input, node, || {
+                    let pruned = parquet::pruned(&input, &filters, joins);
+                    parquet::filtered(pruned.as_ref().unwrap_or(&input), &filters, joins).or(pruned)
+                })
             });
             let mut coalescer = Coalescer::new(Limits::for_batches(&task));
             let (mut evaluator, mut batches) = (

@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::Partition;
 use super::fan_out::FanOut;
+use super::first_match::Winners;
 use super::ordered::Runs;
 use crate::join::{Batches, Chunk, JoinContext, Output, Prober, Resident, emit_build_rows};
 use crate::memory::Budget;
@@ -21,6 +22,10 @@ pub async fn join_in_blocks(
     budget: &Arc<Budget>,
     out: &mut Output,
 ) -> Result<()> {
+    let winners = match cx.spec.takes_first_match() {
+        true => Some(Winners::find(cx, &partition, budget).await?),
+        false => None,
+    };
     let mut build = partition.build.read();
     let mut rows_left = partition.build.rows();
     // For each probe batch, which rows matched in the blocks so far.
@@ -33,17 +38,27 @@ pub async fn join_in_blocks(
     let mut runs = cx
         .keep_order
         .then(|| Runs::new(cx, FanOut::new(cx, budget.fix(), 1, None)));
+    let mut block_number = 0;
     while rows_left > 0 {
-        let block = read_block(cx, budget, &mut build, &mut rows_left).await?;
+        let rows = winners.as_ref().map(|it| it.rows_of(block_number));
+        let block = read_block(cx, budget, &mut build, rows, &mut rows_left).await?;
+        let mut elsewhere = winners
+            .as_ref()
+            .map(|it| it.rows_won_elsewhere(block_number));
+        block_number += 1;
         let block_out = runs.as_mut().map_or(&mut *out, Runs::output);
         let mut prober = Prober::new(cx, &block);
         let mut probe = partition.probe.read().enumerate();
         let earlier = std::mem::take(&mut matched);
         while let Some((number, batch)) = probe.next().await {
+            let settled = match &mut elsewhere {
+                Some(elsewhere) => elsewhere.try_next().await?,
+                None => earlier.get(number).cloned(),
+            };
             prober
-                .probe_block(batch?, earlier.get(number), rows_left == 0, block_out)
+                .probe_block(batch?, settled.as_ref(), rows_left == 0, block_out)
                 .await?;
-            if cx.spec.tracks_probe_rows() {
+            if cx.spec.tracks_probe_rows() && winners.is_none() {
                 matched.push(prober.matched());
             }
         }
@@ -58,11 +73,13 @@ pub async fn join_in_blocks(
     }
 }
 
-/// Reads until the budget refuses. The batch that was refused is the block's last.
-async fn read_block(
+/// Reads so many rows as are `wanted`, or else until the budget refuses. The batch that was refused is
+/// the block's last.
+pub async fn read_block(
     cx: &JoinContext,
     budget: &Arc<Budget>,
     build: &mut Batches,
+    wanted: Option<usize>,
     rows_left: &mut usize,
 ) -> Result<Resident> {
     let (mut chunks, mut rows) = (Vec::new(), 0);
@@ -70,7 +87,9 @@ async fn read_block(
         rows += batch.num_rows();
         let (chunk, refusal) = Chunk::admit(cx, budget, batch, 0)?;
         chunks.push(chunk);
-        if refusal.is_some() || rows >= MAX_TABLE_ROWS / 2 {
+        if wanted.map_or(refusal.is_some() || rows >= MAX_TABLE_ROWS / 2, |it| {
+            rows >= it
+        }) {
             break;
         }
         cooperate().await;

@@ -10,7 +10,7 @@ use super::fan_out::{FanOut, Sorter};
 use super::{Partition, Run, SpillWriter};
 use crate::join::{Chunk, JoinContext};
 use crate::memory::Budget;
-use crate::table::{INDEX_BYTES_PER_ROW, MAX_TABLE_ROWS};
+use crate::table::MAX_TABLE_ROWS;
 
 pub struct BuildSpill {
     cx: JoinContext,
@@ -59,7 +59,7 @@ impl BuildSpill {
         };
         Self {
             max_resident_bytes: max_resident_bytes
-                .min(MAX_TABLE_ROWS.saturating_mul(INDEX_BYTES_PER_ROW)),
+                .min(MAX_TABLE_ROWS.saturating_mul(cx.spec.index_bytes_per_row())),
             share_of_each_prober: (allowance - max_resident_bytes) / shared_by,
             state: Mutex::new(state),
             cx,
@@ -181,6 +181,7 @@ impl Spilled {
             })
             .map(|(partition, (build, probe))| Partition {
                 can_split: partition < self.fan_out.count && build.rows() <= self.rows / 4 * 3,
+                build_bytes: build.bytes() + cx.spec.index_bytes_per_row() * build.rows(),
                 build: build.clone(),
                 probe,
             })

@@ -5,7 +5,8 @@
 //! 2. Probe rows of resident partitions are joined at once; the others go to disk
 //!    ([`probe_and_spill`]).
 //! 3. Each spilled partition is then a join of its own ([`join_partition`]), which splits again on a
-//!    fresh hash if it must. One that splitting did not shrink is joined in blocks.
+//!    fresh hash if it must. One that splitting did not shrink is joined in blocks. So is a join
+//!    without equal keys, whose rows all fall into one partition.
 //!
 //! Where probe order matters, probe rows are numbered, and each step's output is written to disk and
 //! merged by that number.
@@ -14,6 +15,7 @@ mod blocks;
 mod build;
 mod fan_out;
 mod file;
+mod first_match;
 mod ordered;
 mod probe;
 
@@ -29,19 +31,20 @@ pub use probe::probe_and_spill;
 
 use crate::join::{Batches, Build, Collector, JoinContext, Output, emit_build_rows, join};
 use crate::memory::Budget;
-use crate::table::INDEX_BYTES_PER_ROW;
 
 /// The rows of both inputs that one hash partition sent to disk.
 pub struct Partition {
     build: Run,
     probe: Run,
+    /// What the build rows take as a table.
+    build_bytes: usize,
     /// False when most of the parent's rows landed here, so that they likely share a key.
     can_split: bool,
 }
 
 impl Partition {
     pub fn build_bytes(&self) -> usize {
-        self.build.bytes() + INDEX_BYTES_PER_ROW * self.build.rows()
+        self.build_bytes
     }
 }
 

@@ -32,6 +32,16 @@ impl Groups {
         size_of_val(self.0.as_slice())
     }
 
+    /// The number of rows of each key that has several.
+    pub fn lengths(&self) -> impl Iterator<Item = usize> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let len = *rest.first()? as usize;
+            rest = &rest[1 + len..];
+            Some(len)
+        })
+    }
+
     /// The addresses of an entry's rows, in build order.
     #[inline(always)]
     pub fn rows<'a>(&'a self, entry: &'a u32) -> &'a [u32] {

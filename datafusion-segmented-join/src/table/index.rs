@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 
 use super::block::{BLOCK, Hits, blocks};
@@ -14,6 +15,7 @@ use super::key_ranges::KeyRanges;
 use super::keys::Keys;
 use super::packing::Packing;
 use super::ranked::{RankedIndex, SPAN_PER_BYTE};
+use super::{TableKind, TableOptions, check_addresses};
 use crate::gather::Addresses;
 use crate::hardware::prefetch;
 use crate::memory::Budget;
@@ -31,20 +33,11 @@ const RANKED_SPAN_PER_ROW: usize = 64;
 const ROOMY_DENSE_SPAN: usize = 128 << 10;
 const ROOMY_RANKED_SPAN_PER_ROW: usize = 1024;
 const MAX_ROOMY_RANKED_SPAN: usize = 32 << 20;
+/// Testing this many rows of a key costs no more than searching among them.
+const MAX_MEAN_GROUP: usize = 8;
+/// The probe side may ask for one long group again and again, however rare it is.
+const MAX_GROUP: usize = 256;
 const KEY_HASH_SEED: u64 = 0x1319_8A2E_0370_7344;
-
-/// The kind of index, as metrics name it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TableKind {
-    /// A direct array over an integer key.
-    Dense,
-    /// A bitmap over an integer key, and an array of the keys that are present.
-    Ranked,
-    /// Whole keys in the slots: integers, packed composites and short strings.
-    Inline,
-    /// Hashes in the slots, and keys compared in the segments.
-    String,
-}
 
 /// The build keys, segment by segment.
 pub struct IndexInput {
@@ -153,8 +146,33 @@ pub struct Index {
 }
 
 impl Index {
+    /// Indexes `segments` by some of their columns, in each of which NULL may match NULL.
+    pub async fn of(
+        segments: &[&RecordBatch],
+        (columns, nulls_match): (&[usize], &[bool]),
+        shift: u32,
+        options: &TableOptions<'_>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        let keys: Vec<_> = segments.iter().map(|it| Keys::new(it, columns)).collect();
+        let rows = keys.iter().map(|keys| keys.rows).sum();
+        check_addresses(keys.len(), shift, rows)?;
+        let has_null = |column: usize| keys.iter().any(|keys| keys.columns[column].nulls.is_some());
+        let null_matches = (0..columns.len()).map(|it| nulls_match[it] && has_null(it));
+        let input = IndexInput {
+            null_matches: null_matches.collect(),
+            keys,
+            rows,
+            shift,
+            tasks: options.tasks(rows),
+            is_bucketed: options.is_bucketed,
+            hash_mask: options.hash_mask,
+        };
+        Self::build(input, budget).await
+    }
+
     /// The caller holds [`INDEX_BYTES_PER_ROW`]. Wider keys go inline only if `budget` has room.
-    pub async fn build(input: IndexInput, budget: &Arc<Budget>) -> Result<Self> {
+    async fn build(input: IndexInput, budget: &Arc<Budget>) -> Result<Self> {
         let input = Arc::new(input);
         let Some(first) = input.keys.first() else {
             let coder = Arc::new(Coder::Hashed);
@@ -237,13 +255,22 @@ impl Index {
         &self.input.keys
     }
 
-    /// The address of one row for each distinct key, in build order.
-    pub fn distinct_rows(&self) -> Vec<u32> {
+    /// Whether a key has so many rows that searching among them beats testing each.
+    pub fn is_crowded(&self) -> bool {
+        let (mut extra_pairs, mut longest) = (0, 0);
+        for len in self.groups.lengths() {
+            (extra_pairs, longest) = (extra_pairs + len * (len - 1), len.max(longest));
+        }
+        longest > MAX_GROUP || extra_pairs >= MAX_MEAN_GROUP * self.input.rows.max(1)
+    }
+
+    /// The entry of each distinct key.
+    pub fn entries(&self) -> Vec<u32> {
         let entries = |slots: &[u32]| {
             let stored = slots.iter().filter(|&&stored| stored != EMPTY);
             stored.map(|stored| stored - 1).collect()
         };
-        let mut rows = match &self.slots {
+        match &self.slots {
             Slots::None => Vec::new(),
             Slots::Dense(index) => entries(index.slots()),
             Slots::Ranked(index) => entries(index.slots()),
@@ -251,7 +278,12 @@ impl Index {
             Slots::Two(index) => index.entries(),
             Slots::Three(index) => index.entries(),
             Slots::Four(index) => index.entries(),
-        };
+        }
+    }
+
+    /// The address of one row for each distinct key, in build order.
+    pub fn distinct_rows(&self) -> Vec<u32> {
+        let mut rows = self.entries();
         rows.iter_mut()
             .for_each(|entry| *entry = self.groups.rows(entry)[0]);
         rows.sort_unstable();

@@ -7,9 +7,21 @@
 //! segment 1: addresses 4..8   (k=3, "d")
 //! index:     3 -> 4    9 -> 1    7 -> group [0, 2]
 //! ```
+//!
+//! The prober reads a table through [`Candidates`], which has a file or folder for each kind of index:
+//!
+//! | Condition | Candidates of a probe row |
+//! |---|---|
+//! | Equal keys | [`by_key`]: the rows with its key |
+//! | Inequalities, as-of | [`range`]: a stretch of those rows, sorted |
+//! | `OR`, lists | [`union`]: those of each branch, merged |
+//! | Anything else | [`all_pairs`]: every row |
 
+mod all_pairs;
 mod arena;
 mod block;
+mod by_key;
+mod candidates;
 mod dense;
 mod groups;
 mod hashed;
@@ -19,21 +31,36 @@ mod key_ranges;
 mod key_set;
 mod keys;
 mod packing;
+mod range;
 mod ranked;
+mod rows;
+mod union;
+mod visited;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{NullEquality, Result};
+use datafusion::common::{NullEquality, Result, resources_err};
 
+use all_pairs::AllPairs;
 pub use block::Hits;
+use by_key::ByKey;
+use candidates::PairIndex;
+pub use candidates::{Candidates, Matched, Pairs, Probe};
 use index::{Coder, IndexInput};
-pub use index::{INDEX_BYTES_PER_ROW, Index, TableKind};
+pub use index::{INDEX_BYTES_PER_ROW, Index};
 pub use key_set::KeySet;
 pub use keys::{Keys, mix};
+use range::RangeIndex;
+pub use range::{RANGE_BYTES_PER_ROW, order_columns, order_converter};
+use rows::BuildRows;
+pub use rows::{evaluate, is_true};
+use union::UnionIndex;
+pub use visited::Visited;
 
+use crate::condition::{BUILD, Search};
 use crate::gather::{Addresses, BatchGatherer, Buffers};
 use crate::memory::{Budget, max_row_bytes, row_bytes, slices};
 
@@ -49,11 +76,45 @@ pub struct TableOptions<'a> {
     pub schema: &'a SchemaRef,
     pub key_columns: &'a [usize],
     pub null_equality: NullEquality,
+    pub search: Option<&'a Search>,
+    /// Whether a build row is of no more interest once it has matched.
+    pub retires: bool,
     pub segment_rows: usize,
     pub max_tasks: usize,
     /// Whether it holds a thin share of the keys of a range, as a bucket does.
     pub is_bucketed: bool,
     pub hash_mask: u64,
+}
+
+impl TableOptions<'_> {
+    fn tasks(&self, rows: usize) -> usize {
+        (rows / ROWS_PER_TASK).clamp(1, self.max_tasks)
+    }
+
+    fn nulls_match(&self) -> bool {
+        self.null_equality == NullEquality::NullEqualsNull
+    }
+}
+
+/// The kind of index, as metrics name it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TableKind {
+    /// A direct array over an integer key.
+    Dense,
+    /// A bitmap over an integer key, and an array of the keys that are present.
+    Ranked,
+    /// Whole keys in the slots: integers, packed composites and short strings.
+    Inline,
+    /// Hashes in the slots, and keys compared in the segments.
+    String,
+    /// Rows sorted by one bound of a range.
+    Sorted,
+    /// Sorted rows, and a tree over a second bound.
+    Interval,
+    /// An index for each branch of an `OR`.
+    Union,
+    /// No index: a nested loop.
+    AllPairs,
 }
 
 /// A batch, and a bound on the size of its rows.
@@ -82,7 +143,10 @@ impl Segment {
 pub struct Table {
     pub segments: Vec<Segment>,
     pub columns: BatchGatherer,
-    pub index: Index,
+    /// On the join's equal keys, if it has any.
+    pub index: Option<Index>,
+    /// On the join's filter, if that pays.
+    narrowing: Option<Box<dyn PairIndex>>,
     pub max_row_bytes: usize,
     shift: u32,
 }
@@ -103,32 +167,41 @@ impl Table {
             .flat_map(|batch| slices(batch, max_rows, MAX_SEGMENT_BYTES));
         let segments: Vec<_> = segments.map(Segment::new).collect();
 
-        let keys: Vec<_> = segments
-            .iter()
-            .map(|s| Keys::new(&s.batch, options.key_columns))
-            .collect();
-        let null_matches = (0..options.key_columns.len()).map(|column| {
-            options.null_equality == NullEquality::NullEqualsNull
-                && keys.iter().any(|keys| keys.columns[column].nulls.is_some())
-        });
         let shift = max_rows.ilog2();
-        let input = IndexInput {
-            null_matches: null_matches.collect(),
-            keys,
-            rows,
-            shift,
-            tasks: (rows / ROWS_PER_TASK).clamp(1, options.max_tasks),
-            is_bucketed: options.is_bucketed,
-            hash_mask: options.hash_mask,
-        };
-        if (segments.len() as u64) << shift >= i32::MAX as u64 {
-            return datafusion::common::resources_err!(
-                "a join table of {rows} rows has run out of row addresses"
+
+        let mut index = None;
+        if !options.key_columns.is_empty() {
+            let batches: Vec<_> = segments.iter().map(|segment| &segment.batch).collect();
+            let keys = (
+                options.key_columns,
+                &vec![options.nulls_match(); options.key_columns.len()][..],
             );
+            index = Some(Index::of(&batches, keys, shift, &options, budget).await?);
         }
-        let index = Index::build(input, budget).await?;
+        check_addresses(segments.len(), shift, rows)?;
+        let mut narrowing = None;
+        if let Some(search) = options.search.filter(|_| rows > 0)
+            && (search.first_match.is_some() || index.as_ref().is_none_or(Index::is_crowded))
+        {
+            let operands = segments
+                .iter()
+                .map(|it| search.operands.view(BUILD, &it.batch));
+            let rows = BuildRows {
+                segments: &segments,
+                operands: operands.collect::<Result<_>>()?,
+                count: rows,
+                shift,
+                options: &options,
+            };
+            narrowing = match narrow(search, index.as_ref(), &rows, budget).await {
+                Err(error) if search.first_match.is_some() => return Err(error),
+                // An operand may fail on a row that the filter as a whole never gets to.
+                built => built.ok(),
+            };
+        }
         Ok(Self {
             index,
+            narrowing,
             columns: BatchGatherer::new(
                 options.schema,
                 segments.iter().map(|s| &s.batch),
@@ -138,6 +211,39 @@ impl Table {
             segments,
             shift,
         })
+    }
+
+    /// The candidates by the join's keys alone. The whole filter must test them.
+    pub fn by_keys<'a>(&'a self, matched: Option<Matched<'a>>) -> Box<dyn Candidates + 'a> {
+        match &self.index {
+            Some(index) => Box::new(ByKey::new(index, matched)),
+            None => Box::new(AllPairs::new(self, matched)),
+        }
+    }
+
+    /// The candidates by the join's keys and filter, if the table has such an index.
+    pub fn by_filter<'a>(
+        &'a self,
+        matched: Option<Matched<'a>>,
+    ) -> Option<Box<dyn Candidates + 'a>> {
+        Some(
+            self.narrowing
+                .as_ref()?
+                .candidates(self.index.as_ref(), matched),
+        )
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = TableKind> {
+        let keys = self.index.as_ref().and_then(Index::kind);
+        let is_loop = self.index.is_none() && !self.is_empty();
+        let narrowing = self.narrowing.as_ref().map(|it| it.kind());
+        keys.into_iter()
+            .chain(narrowing.or(is_loop.then_some(TableKind::AllPairs)))
+    }
+
+    pub fn index_bytes(&self) -> usize {
+        self.index.as_ref().map_or(0, Index::bytes)
+            + self.narrowing.as_ref().map_or(0, |it| it.bytes())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -167,7 +273,7 @@ impl Table {
     /// The addresses of the rows that have a NULL in their key.
     pub fn null_keyed_rows(&self) -> Vec<u32> {
         let mut rows = Vec::new();
-        for (segment, keys) in self.index.keys().iter().enumerate() {
+        for (segment, keys) in self.index.iter().flat_map(Index::keys).enumerate() {
             if let Some(valid) = keys.without_nulls(|_| true) {
                 let addresses = self.addresses(segment).zip(valid.iter());
                 rows.extend(
@@ -179,4 +285,25 @@ impl Table {
         }
         rows
     }
+}
+
+fn check_addresses(segments: usize, shift: u32, rows: usize) -> Result<()> {
+    match (segments as u64) << shift < i32::MAX as u64 {
+        true => Ok(()),
+        false => resources_err!("a join table of {rows} rows has run out of row addresses"),
+    }
+}
+
+async fn narrow(
+    search: &Search,
+    keys: Option<&Index>,
+    rows: &BuildRows<'_>,
+    budget: &Arc<Budget>,
+) -> Result<Box<dyn PairIndex>> {
+    Ok(match search.as_range() {
+        Some(bounds) => {
+            Box::new(RangeIndex::build(bounds, search.first_match.as_ref(), keys, rows).await?)
+        }
+        None => Box::new(UnionIndex::build(&search.branches, rows, budget).await?),
+    })
 }

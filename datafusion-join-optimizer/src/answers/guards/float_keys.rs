@@ -1,4 +1,4 @@
-//! Makes all NaNs one key, and -0.0 the same key as 0.0 inside lists and structs.
+//! Makes all NaNs one key, greater than any number, and -0.0 the same key as 0.0 inside lists and structs.
 //!
 //! DataFusion hashes and compares floats by their bits, and `normalize_float_zero` reaches only a
 //! plain column. So the keys themselves are rewritten, and every exchange, filter, spill file and join
@@ -114,13 +114,16 @@ fn rewrite_keys(mut plan: LogicalPlan) -> Rewritten {
     Ok(Transformed::new_transformed(plan, is_changed))
 }
 
-/// Visits both operands of each test for equality in `predicate`, unless one is a constant.
+/// Visits both operands of each comparison in `predicate`, unless one is a constant.
 fn for_each_compared(predicate: &mut Expr, mut visit: impl FnMut(&mut Expr)) -> Result<()> {
-    use Operator::{Eq, IsDistinctFrom, IsNotDistinctFrom, NotEq};
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     let varies = |it: &Expr| it.any_column_refs() || matches!(it, Expr::ScalarSubquery(_));
     let visited = std::mem::take(predicate).transform_up(|mut node| {
         if let Expr::BinaryExpr(test) = &mut node
-            && matches!(test.op, Eq | NotEq | IsNotDistinctFrom | IsDistinctFrom)
+            && matches!(
+                test.op,
+                Eq | NotEq | IsNotDistinctFrom | IsDistinctFrom | Lt | LtEq | Gt | GtEq
+            )
             && varies(&test.left)
             && varies(&test.right)
         {

@@ -3,6 +3,7 @@
 //! Each file names its cause in DataFusion. Its test in `datafusion-joins` asserts that DataFusion
 //! alone is still wrong, so a failure there after an upgrade means that the file can go.
 
+mod as_of_joins;
 mod barrier;
 mod common_subexpressions;
 mod decimal_float_keys;
@@ -13,10 +14,12 @@ mod filters_beneath_limits;
 mod float_keys;
 mod functional_dependencies;
 mod implicit_group_keys;
+mod interval_lengths;
 mod min_max_bounds;
 mod mixed_null_keys;
 mod null_safe_keys;
 mod opaque;
+mod piecewise_joins;
 mod rescaled_keys;
 mod sort_over_offset;
 mod sorted_unions;
@@ -33,6 +36,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion_joins_common::Plan;
 
 pub fn install_on(builder: &mut SessionStateBuilder) {
+    as_of_joins::install_on(builder);
     common_subexpressions::install_on(builder);
     decimal_float_keys::install_on(builder);
     duplicate_column_names::install_on(builder);
@@ -42,9 +46,11 @@ pub fn install_on(builder: &mut SessionStateBuilder) {
     float_keys::install_on(builder);
     functional_dependencies::install_on(builder);
     implicit_group_keys::install_on(builder);
+    interval_lengths::install_on(builder);
     min_max_bounds::install_on(builder);
     mixed_null_keys::install_on(builder);
     null_safe_keys::install_on(builder);
+    piecewise_joins::install_on(builder);
     rescaled_keys::install_on(builder);
     sort_over_offset::install_on(builder);
     sorted_unions::install_on(builder);

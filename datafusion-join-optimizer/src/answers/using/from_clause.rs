@@ -14,13 +14,15 @@ use datafusion::logical_expr::{
     EmptyRelation, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, lit,
 };
 use datafusion::sql::sqlparser::ast::{
-    Join, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, TableFactor, TableWithJoins,
+    self, Join, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, TableFactor,
+    TableWithJoins,
 };
 
 use super::hidden_keys::{hidden, redirect_references};
 use super::relation_planner::plan_around;
 use super::syntax::join_kind;
 use super::{merged_key, renamed};
+use crate::as_of;
 
 /// A `FROM` clause, or a part of one.
 pub struct Joined {
@@ -32,13 +34,26 @@ pub struct Joined {
     pub coalesced: Vec<(Column, [Column; 2])>,
 }
 
+struct JoinKind {
+    join_type: JoinType,
+    /// Of an `ASOF JOIN`.
+    match_condition: Option<Expr>,
+}
+
+impl JoinKind {
+    const CROSS: Self = Self {
+        join_type: JoinType::Inner,
+        match_condition: None,
+    };
+}
+
 pub fn plan(from: Vec<TableWithJoins>, context: &mut dyn RelationPlannerContext) -> Result<Joined> {
     let mut all: Option<Joined> = None;
     for item in from {
         let before = all.as_ref().map(|it| it.schema().clone());
         let next = plan_joins(item, &before.unwrap_or_else(DFSchema::empty), context)?;
         all = Some(match all {
-            Some(all) => all.join(next, JoinType::Inner, None)?,
+            Some(all) => all.join(next, JoinKind::CROSS, None)?,
             None => next,
         });
     }
@@ -66,25 +81,39 @@ fn plan_joins(
             lateral.merge(left.schema());
         }
         let right = plan_factor(join.relation, &lateral, context)?;
+        let mut plan_condition = |condition: &ast::Expr| {
+            let (mut condition, both) = (condition.clone(), left.schema().join(right.schema())?);
+            redirect_references(&mut condition, &both, context);
+            redirect_references(&mut condition, before, context);
+            context.sql_to_expr(condition, &both)
+        };
+        let kind = JoinKind {
+            join_type,
+            match_condition: match &join.join_operator {
+                JoinOperator::AsOf { .. } if matches!(right.plan, LogicalPlan::Subquery(_)) => {
+                    return plan_err!("The right side of an ASOF JOIN cannot be LATERAL");
+                }
+                JoinOperator::AsOf {
+                    match_condition, ..
+                } => Some(plan_condition(match_condition)?),
+                _ => None,
+            },
+        };
         left = match constraint {
-            JoinConstraint::None => left.join(right, join_type, None)?,
+            JoinConstraint::None => left.join(right, kind, None)?,
             JoinConstraint::On(condition) => {
-                let (mut condition, both) =
-                    (condition.clone(), left.schema().join(right.schema())?);
-                redirect_references(&mut condition, &both, context);
-                redirect_references(&mut condition, before, context);
-                let condition = context.sql_to_expr(condition, &both)?;
-                left.join(right, join_type, Some(condition))?
+                let condition = plan_condition(condition)?;
+                left.join(right, kind, Some(condition))?
             }
             JoinConstraint::Using(keys) => {
                 let names: Result<_> = keys.iter().map(|it| column_name(it, context)).collect();
-                left.join_using(right, join_type, names?)?
+                left.join_using(right, kind, names?)?
             }
             JoinConstraint::Natural => {
                 let names = left.visible.iter().map(|it| it.name.clone());
                 let shared = names.filter(|name| right.visible.iter().any(|it| it.name == *name));
                 let shared = shared.collect();
-                left.join_using(right, join_type, shared)?
+                left.join_using(right, kind, shared)?
             }
         };
     }
@@ -170,7 +199,15 @@ impl Joined {
             .build()
     }
 
-    fn join(self, right: Self, join_type: JoinType, condition: Option<Expr>) -> Result<Self> {
+    fn join(self, right: Self, kind: JoinKind, mut condition: Option<Expr>) -> Result<Self> {
+        let join_type = kind.join_type;
+        if let Some(nearest) = kind.match_condition {
+            condition = Some(as_of::condition(
+                [self.schema(), right.schema()],
+                condition,
+                nearest,
+            )?);
+        }
         let mut visible = Vec::new();
         visible.extend(self.visible.into_iter().filter(|_| keeps_left(join_type)));
         visible.extend(right.visible.into_iter().filter(|_| keeps_right(join_type)));
@@ -188,7 +225,8 @@ impl Joined {
         })
     }
 
-    fn join_using(self, right: Self, join_type: JoinType, names: Vec<String>) -> Result<Self> {
+    fn join_using(self, right: Self, kind: JoinKind, names: Vec<String>) -> Result<Self> {
+        let join_type = kind.join_type;
         let left = self.apart_from(right.schema(), "left", false)?;
         let right = right.apart_from(left.schema(), "right", true)?;
         let mut pairs = Vec::new();
@@ -200,7 +238,7 @@ impl Joined {
         }
         let equalities = pairs.iter().cloned();
         let condition = conjunction(equalities.map(|(l, r)| Expr::Column(l).eq(Expr::Column(r))));
-        let joined = left.join(right, join_type, condition)?;
+        let joined = left.join(right, kind, condition)?;
         if keeps_left(join_type) && keeps_right(join_type) {
             joined.merge(&pairs, join_type)
         } else {

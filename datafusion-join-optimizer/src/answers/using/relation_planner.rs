@@ -9,7 +9,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, TableFactor};
 
-use super::syntax::{is_taken_over, merges_keys, take_over_joins};
+use super::syntax::{is_taken_over, needs_our_planner, take_over_joins};
 use super::{from_clause, repair, select};
 
 /// As a table's name, stands for the plan in `PLANNED`. As a hint, says that we have seen the table.
@@ -43,7 +43,7 @@ impl RelationPlanner for UsingJoins {
             TableFactor::NestedJoin {
                 table_with_joins,
                 alias: alias @ Some(_),
-            } if merges_keys(&table_with_joins) => {
+            } if needs_our_planner(&table_with_joins) => {
                 let from = from_clause::plan(vec![*table_with_joins], context)?;
                 (from.into_visible()?, alias)
             }

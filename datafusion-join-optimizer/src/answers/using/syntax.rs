@@ -1,4 +1,4 @@
-//! Hands each `SELECT` that has a `USING` or `NATURAL` join to our relation planner.
+//! Hands each `SELECT` that has a `USING`, `NATURAL` or `ASOF` join to our relation planner.
 //!
 //! A relation planner is asked only about the items of a `FROM`. So the `SELECT` becomes one:
 //!
@@ -31,12 +31,12 @@ pub fn is_taken_over(alias: &Option<TableAlias>) -> bool {
     alias.as_ref().is_some_and(|it| it.name.value == MARK)
 }
 
-/// Whether any of these joins, in parentheses or not, has `USING` or `NATURAL`.
+/// Whether any of these joins, in parentheses or not, has `USING` or `NATURAL`, or is an `ASOF JOIN`.
 #[recursive::recursive]
-pub fn merges_keys(from: &TableWithJoins) -> bool {
+pub fn needs_our_planner(from: &TableWithJoins) -> bool {
     let is_nested = |factor: &TableFactor| {
         matches!(factor, TableFactor::NestedJoin { table_with_joins, .. }
-            if merges_keys(table_with_joins))
+            if needs_our_planner(table_with_joins))
     };
     is_nested(&from.relation)
         || from.joins.iter().any(|join| {
@@ -44,17 +44,19 @@ pub fn merges_keys(from: &TableWithJoins) -> bool {
             matches!(
                 constraint,
                 Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
-            ) || is_nested(&join.relation)
+            ) || matches!(join.join_operator, JoinOperator::AsOf { .. })
+                || is_nested(&join.relation)
         })
 }
 
-/// The type and constraint of a join that DataFusion supports.
+/// The type and constraint of a join that can be planned.
 pub fn join_kind(operator: &JoinOperator) -> Option<(JoinType, &JoinConstraint)> {
     Some(match operator {
         JoinOperator::Join(it) | JoinOperator::Inner(it) => (JoinType::Inner, it),
         JoinOperator::CrossJoin(it @ JoinConstraint::None) => (JoinType::Inner, it),
         JoinOperator::Left(it) | JoinOperator::LeftOuter(it) => (JoinType::Left, it),
         JoinOperator::Right(it) | JoinOperator::RightOuter(it) => (JoinType::Right, it),
+        JoinOperator::AsOf { constraint, .. } => (JoinType::Left, constraint),
         JoinOperator::FullOuter(it) => (JoinType::Full, it),
         JoinOperator::LeftSemi(it) => (JoinType::LeftSemi, it),
         JoinOperator::RightSemi(it) => (JoinType::RightSemi, it),
@@ -110,7 +112,7 @@ impl VisitorMut for TakeOver {
                 (SetExpr::SetOperation { left, right, .. }, _) => {
                     pending.extend([&mut **left, &mut **right]);
                 }
-                (SetExpr::Select(select), tail) if select.from.iter().any(merges_keys) => {
+                (SetExpr::Select(select), tail) if select.from.iter().any(needs_our_planner) => {
                     let into = select.into.take();
                     let mut inner = query_of(replace(&mut **select, select_all()));
                     if let Some((order_by, limit)) = tail {

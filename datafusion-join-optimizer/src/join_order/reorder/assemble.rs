@@ -8,8 +8,8 @@ use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
-use datafusion::physical_plan::joins::HashJoinExecBuilder;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::{HashJoinExecBuilder, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::graph::{JoinGraph, JoinPredicate, JoinTree, Relation, RelationSet, contains};
@@ -88,10 +88,15 @@ impl Assembler<'_> {
         let on = on.collect::<Result<_>>()?;
         let mode = cost::partition_mode(self.search.sizes.of(sets[0]), &probe.plan, self.options);
         let joined = Part {
-            plan: HashJoinExecBuilder::new(build.plan, probe.plan, on, join_type)
-                .with_filter(filter)
-                .with_partition_mode(mode)
-                .build_exec()?,
+            plan: match keys.is_empty() {
+                true => Arc::new(NestedLoopJoinExec::try_new(
+                    build.plan, probe.plan, filter, &join_type, None,
+                )?),
+                false => HashJoinExecBuilder::new(build.plan, probe.plan, on, join_type)
+                    .with_filter(filter)
+                    .with_partition_mode(mode)
+                    .build_exec()?,
+            },
             slots: match join_type {
                 JoinType::LeftSemi | JoinType::LeftAnti => build.slots,
                 JoinType::RightSemi | JoinType::RightAnti => probe.slots,

@@ -70,9 +70,12 @@ impl<'a> Cardinalities<'a> {
     }
 
     fn next_to_join(&self, joined: RelationSet, set: RelationSet) -> Option<usize> {
-        self.inner.iter().copied().find(|&relation| {
-            contains(set & !joined, singleton(relation))
-                && (joined == 0 || self.graph.connects(joined, singleton(relation)))
-        })
+        let mut left =
+            (self.inner.iter().copied()).filter(|&it| contains(set & !joined, singleton(it)));
+        let connected = left
+            .clone()
+            .find(|&it| self.graph.connects(joined, singleton(it)));
+        // The written order may have a cross join.
+        connected.or_else(|| left.next())
     }
 }

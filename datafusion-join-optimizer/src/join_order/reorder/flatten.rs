@@ -8,37 +8,32 @@ use datafusion::common::{JoinSide, JoinType};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::graph::{
     EquivalenceClass, JoinGraph, JoinPredicate, JoinTree, NonInnerJoin, Relation, RelationSet,
-    Slot, singleton,
+    Slot, contains, singleton,
 };
-use super::movable::{is_movable, plain_column};
-use crate::join_order::JoinOrderOptions;
+use super::movable::{Scope, is_movable, plain_column};
 use crate::join_order::Plan;
-use datafusion_joins_common::estimate::{Estimator, JoinShape, selectivity, width_of};
+use datafusion_joins_common::estimate::{Estimator, JoinShape, is_lookup, selectivity, width_of};
 
 /// The group of movable joins that ends in `plan`. `None` if there is none, or a [`JoinGraph`] cannot
 /// express it.
-pub fn flatten(
-    plan: &Plan,
-    config: &JoinOrderOptions,
-    estimator: &mut Estimator,
-) -> Option<JoinGraph> {
-    if !is_movable(plan, config, estimator) {
+pub fn flatten(plan: &Plan, scope: Scope, estimator: &mut Estimator) -> Option<JoinGraph> {
+    if !is_movable(plan, scope, estimator) {
         return None;
     }
     let mut builder = GraphBuilder {
-        config,
+        scope,
         estimator,
         graph: JoinGraph {
             relations: Vec::new(),
             slots: Vec::new(),
             classes: Vec::new(),
             predicates: Vec::new(),
+            lookups: Vec::new(),
             output: Vec::new(),
             written: JoinTree::new(),
         },
@@ -51,7 +46,7 @@ pub fn flatten(
 }
 
 struct GraphBuilder<'a> {
-    config: &'a JoinOrderOptions,
+    scope: Scope,
     estimator: &'a mut Estimator,
     graph: JoinGraph,
     equalities: Vec<[usize; 2]>,
@@ -70,13 +65,13 @@ impl GraphBuilder<'_> {
     #[recursive::recursive]
     fn read(&mut self, plan: &Plan) -> Option<Part> {
         // A `RelationSet` has a bit for each relation, so further joins start a group of their own.
-        if self.joins + 1 == RelationSet::BITS || !is_movable(plan, self.config, self.estimator) {
+        if self.joins + 1 == RelationSet::BITS || !is_movable(plan, self.scope, self.estimator) {
             self.relation(plan)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             self.projection(projection)
         } else {
             self.joins += 1;
-            self.join(plan.downcast_ref()?)
+            self.join(plan, &JoinShape::of(plan.as_ref())?)
         }
     }
 
@@ -142,7 +137,7 @@ impl GraphBuilder<'_> {
         })
     }
 
-    fn join(&mut self, join: &HashJoinExec) -> Option<Part> {
+    fn join(&mut self, plan: &Plan, join: &JoinShape) -> Option<Part> {
         let non_inner_side = match join.join_type {
             JoinType::Inner => None,
             JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti => Some(1),
@@ -152,11 +147,11 @@ impl GraphBuilder<'_> {
             true => self.relation(plan),
             false => self.read(plan),
         };
-        let inputs = [input(0, &join.left)?, input(1, &join.right)?];
+        let inputs = [input(0, plan.children()[0])?, input(1, plan.children()[1])?];
         let slot = |side: usize, key: &PhysicalExprRef| {
             Some(inputs[side].slots[key.downcast_ref::<Column>()?.index()])
         };
-        let keys = (join.on.iter()).map(|(left, right)| Some([slot(0, left)?, slot(1, right)?]));
+        let keys = (join.keys.iter()).map(|(left, right)| Some([slot(0, left)?, slot(1, right)?]));
         let keys = keys.collect::<Option<Vec<_>>>()?;
         let filter = match &join.filter {
             Some(filter) => Some(self.over_slots(filter, &inputs)?),
@@ -170,8 +165,8 @@ impl GraphBuilder<'_> {
                 }
             }
             Some(side) => {
-                let [left, right] = self.estimator.of_inputs(join)?;
-                let rows = JoinShape::from(join).matches([&left, &right]).rows();
+                let [left, right] = self.estimator.of_inputs(plan.as_ref())?;
+                let rows = join.matches([&left, &right]).rows();
                 let non_inner = NonInnerJoin {
                     join_type: [join.join_type.swap(), join.join_type][side],
                     keys: keys.iter().map(|key| [key[1 - side], key[side]]).collect(),
@@ -191,7 +186,7 @@ impl GraphBuilder<'_> {
             JoinType::RightSemi | JoinType::RightAnti => right.slots,
             _ => [left.slots, right.slots].concat(),
         };
-        if let Some(projection) = &join.projection {
+        if let Some(projection) = join.projection {
             slots = projection.iter().map(|&index| slots[index]).collect();
         }
         Some(Part { relations, slots })
@@ -229,6 +224,7 @@ impl GraphBuilder<'_> {
 
     fn finish(mut self) -> Option<JoinGraph> {
         self.graph.classes = self.classes();
+        self.find_lookups();
         // A predicate or key is tested by the inner join that brings its relations together. So the
         // group is declined if one reads a single relation, or the optional side of an outer join.
         let non_inner = self
@@ -245,6 +241,27 @@ impl GraphBuilder<'_> {
         (self.graph.classes.iter().all(is_plain)
             && predicates.all(|predicate| is_between_inner(predicate.relations)))
         .then_some(self.graph)
+    }
+
+    /// Finds the pairs of relations that only a range or an `OR` ties together, and sets its selectivity.
+    fn find_lookups(&mut self) {
+        let graph = &mut self.graph;
+        for first in 0..graph.predicates.len() {
+            let pair = graph.predicates[first].relations;
+            let has_key = graph.classes.iter().any(|it| contains(it.relations, pair));
+            if pair.count_ones() != 2 || has_key || graph.lookups.contains(&pair) {
+                continue;
+            }
+            let own = graph.predicates.iter().filter(|it| it.relations == pair);
+            let terms: Vec<_> = own.clone().map(|it| &it.expr).collect();
+            if is_lookup(&terms, |slot| Some(graph.slots[slot].relation)) {
+                let rows = [pair.trailing_zeros(), pair.ilog2()]
+                    .map(|it| graph.relations[it as usize].estimate.rows);
+                let guessed: f64 = own.map(|it| it.selectivity).product();
+                graph.predicates[first].selectivity /= (guessed * rows[0].min(rows[1])).max(1.0);
+                graph.lookups.push(pair);
+            }
+        }
     }
 
     fn classes(&self) -> Vec<EquivalenceClass> {

@@ -21,6 +21,8 @@ pub struct JoinGraph {
     pub classes: Vec<EquivalenceClass>,
     /// What inner joins test besides their keys. Each spans two relations or more.
     pub predicates: Vec<JoinPredicate>,
+    /// Pairs of relations without a key whose predicates an index answers: ranges and `OR`s.
+    pub lookups: Vec<RelationSet>,
     /// The slots that the group puts out.
     pub output: Vec<usize>,
     /// The order in which the plan had its joins.
@@ -114,7 +116,7 @@ impl JoinGraph {
         relations.filter_map(|(index, it)| Some((singleton(index), it.non_inner.as_ref()?)))
     }
 
-    /// Whether the two sets can be joined, by a key whose selectivity is known.
+    /// Whether the two sets can be joined, by a key whose selectivity is known or by a lookup.
     pub fn connects(&self, a: RelationSet, b: RelationSet) -> bool {
         let can_join = |non_inner: &NonInnerJoin, own: RelationSet, other: RelationSet| {
             let mut keys = non_inner.keys.iter();
@@ -125,9 +127,16 @@ impl JoinGraph {
             (Some(_), Some(_)) => false,
             (Some(non_inner), None) => can_join(non_inner, a, b),
             (None, Some(non_inner)) => can_join(non_inner, b, a),
-            (None, None) => self.classes.iter().any(|class| {
-                class.relations & a != 0 && class.relations & b != 0 && class.counted & (a | b) != 0
-            }),
+            (None, None) => {
+                self.classes.iter().any(|class| {
+                    class.relations & a != 0
+                        && class.relations & b != 0
+                        && class.counted & (a | b) != 0
+                }) || self
+                    .lookups
+                    .iter()
+                    .any(|pair| pair & a != 0 && pair & b != 0)
+            }
         }
     }
 

@@ -28,6 +28,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 
 use assemble::Assembler;
 use graph::JoinGraph;
+use movable::Scope;
 use search::Search;
 
 use super::{JoinOptimizer, Plan};
@@ -36,7 +37,20 @@ impl JoinOptimizer<'_> {
     /// `plan` with each group of joins in a better order, where there is one.
     #[recursive::recursive]
     pub(super) fn reorder(&mut self, plan: Plan) -> Result<Transformed<Plan>> {
-        let Some(graph) = flatten::flatten(&plan, &self.config, &mut self.estimator) else {
+        let scope = |keyless_joins| Scope {
+            semi_joins: self.config.move_semi_joins,
+            keyless_joins,
+        };
+        let (narrow, wide) = (scope(false), scope(true));
+        // A group that a cross join holds together has no order at all, so it is tried without those next.
+        if self.has_keyless_joins
+            && let Some(graph) = flatten::flatten(&plan, wide, &mut self.estimator)
+            && let Some(reordered) = self.reordered(&graph, &plan)?
+        {
+            return Transformed::yes(reordered)
+                .transform_data(|group| self.reorder_beneath(group, &graph));
+        }
+        let Some(graph) = flatten::flatten(&plan, narrow, &mut self.estimator) else {
             return plan.map_children(|input| self.reorder(input));
         };
         let group = match self.reordered(&graph, &plan)? {

@@ -1,5 +1,5 @@
 //! Moves very selective filters into a Parquet scan, which then decodes other columns only for the
-//! rows that pass.
+//! rows that pass. Thresholds go there too, to prune it.
 
 mod in_key_set;
 mod pruning_only;
@@ -13,7 +13,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
-    DynamicFilterTracking, PhysicalExprRef, conjunction, split_conjunction,
+    DynamicFilterTracking, PhysicalExprRef, conjunction, conjunction_opt, split_conjunction,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_datasource_parquet::source::ParquetSource;
@@ -40,6 +40,36 @@ fn as_parquet(node: &Arc<dyn ExecutionPlan>) -> Option<(&FileScanConfig, &Parque
 
 pub fn can_filter(node: &Arc<dyn ExecutionPlan>) -> bool {
     as_parquet(node).is_some()
+}
+
+/// A limit counts the rows that the scan would have read, and a virtual column may number them.
+fn as_prunable(node: &Arc<dyn ExecutionPlan>) -> Option<(&FileScanConfig, &ParquetSource)> {
+    let scan = node.downcast_ref::<DataSourceExec>()?;
+    let (config, source) = scan.downcast_to_file_source::<ParquetSource>()?;
+    (node.fetch().is_none() && source.table_schema().virtual_columns().is_empty())
+        .then_some((config, source))
+}
+
+pub fn can_prune(node: &Arc<dyn ExecutionPlan>) -> bool {
+    as_prunable(node).is_some()
+}
+
+/// `node` with the thresholds among `filters` in its predicate, if there are any.
+pub fn pruned(
+    node: &Arc<dyn ExecutionPlan>,
+    filters: &[Filter],
+    joins: &Arc<Publisher>,
+) -> Option<Arc<dyn ExecutionPlan>> {
+    let (config, source) = as_prunable(node)?;
+    let tests = filters.iter().filter_map(|filter| {
+        let column = source.projection()?.as_ref()[filter.column].expr.clone();
+        let column = Some(column).filter(|it| it.is::<Column>())?;
+        (joins.threshold(filter.id)?).test(column, source.table_schema().table_schema())
+    });
+    let predicate = conjunction(source.filter().into_iter().chain([conjunction_opt(tests)?]));
+    let source = Arc::new(source.with_predicate(predicate));
+    let config = FileScanConfigBuilder::from(config.clone()).with_source(source);
+    Some(DataSourceExec::from_data_source(config.build()))
 }
 
 /// `node` with the filters inside it, if its statistics say that they leave few rows.

@@ -1,5 +1,6 @@
 //! Which build rows have matched, shared by everything that probes one table.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// One bit for each address. Relaxed order is enough: the bits that decide the output are read only
@@ -30,6 +31,20 @@ impl Visited {
         if !self.contains(address) {
             self.0[address as usize / 64].fetch_or(1 << (address % 64), Relaxed);
         }
+    }
+
+    /// Those of `addresses` that are not in the set.
+    pub fn absent(&self, addresses: Range<u32>) -> impl Iterator<Item = u32> {
+        let words = addresses.start / 64..addresses.end.div_ceil(64);
+        let absent = words.flat_map(|word| {
+            let mut bits = !self.0[word as usize].load(Relaxed);
+            std::iter::from_fn(move || {
+                let bit = (bits != 0).then(|| bits.trailing_zeros())?;
+                bits &= bits - 1;
+                Some(word * 64 + bit)
+            })
+        });
+        absent.filter(move |address| addresses.contains(address))
     }
 
     pub fn insert_all(&self) {
