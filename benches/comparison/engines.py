@@ -22,6 +22,13 @@ class QueryError(Exception):
     """An engine could not run one query."""
 
 
+class Unfinished(Exception):
+    """An engine gave no rows within so many seconds."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+
+
 @dataclass(frozen=True)
 class Run:
     seconds: float
@@ -40,7 +47,7 @@ class Bench:
     """A `dfjoin-bench serve` process, which makes a suite's data and holds its sessions."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        pipe = subprocess.PIPE
+        self.command, pipe = command, subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
         suite = self._reply()
         self.version: str = suite["version"]
@@ -49,8 +56,11 @@ class Bench:
         self.files: Files = suite["files"]
         self.queries = [Query(**query) for query in suite["queries"]]
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         with contextlib.suppress(BrokenPipeError):
             self._process.communicate()
 
@@ -78,6 +88,17 @@ class Bench:
             status = self._process.wait()
             raise ComparisonError(f"dfjoin-bench ended with status {status}")
         return json.loads(line)
+
+
+@dataclass(frozen=True)
+class Respelled:
+    """An engine that needs another text for the query."""
+
+    engine: Engine
+    text: str
+
+    def run(self, sql: str) -> Run:
+        return self.engine.run(self.text)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from . import answers
 from .answers import Row
-from .engines import Engine, QueryError, Run
+from .engines import Engine, QueryError, Run, Unfinished
 from .results import Measurement
 from .suites import STOCK
 
@@ -17,27 +17,33 @@ def measure(
     engines: Mapping[str, Engine], sql: str, runs: int, known: list[Row] | None = None
 ) -> Measurement:
     """One round to warm up, then `runs` timed ones. Rows must be `known`, or stock's."""
-    try:
-        first = engines[STOCK].run(sql)
-    except QueryError as error:
-        return Measurement(faults={STOCK: f"failed: {error}"})
-    check = _Check(engines, sql, first, known)
-    measurement = Measurement(has_join=first.hash_joins > 0)
+    first, measurement = None, Measurement(has_join=True)
+    if known is None:
+        try:
+            first = engines[STOCK].run(sql)
+        except QueryError as error:
+            return Measurement(faults={STOCK: f"failed: {error}"})
+        measurement.has_join = first.hash_joins > 0
+    check = _Check(engines, sql, first or Run(0, known or []))
 
     names = list(engines)
     for round_number in range(runs + 1):
         # Another engine starts each round, so that none always runs first.
         start = round_number % len(names)
         for name in names[start:] + names[:start]:
-            if name in measurement.faults:
+            if name in measurement.faults or name in measurement.unfinished:
                 continue
             try:
                 is_done = (round_number, name) == (0, STOCK)
-                run = first if is_done else engines[name].run(sql)
+                run = first if first and is_done else engines[name].run(sql)
                 difference = check.difference(name, run.rows)
                 fault = difference and f"other rows: {difference}"
             except QueryError as error:
                 fault = f"failed: {error}"
+            except Unfinished as error:
+                measurement.unfinished.append(name)
+                measurement.seconds[name] = [error.limit]
+                continue
             if fault:
                 measurement.faults[name] = fault
                 measurement.seconds.pop(name, None)
@@ -47,15 +53,9 @@ def measure(
 
 
 class _Check:
-    def __init__(
-        self,
-        engines: Mapping[str, Engine],
-        sql: str,
-        stock: Run,
-        known: list[Row] | None,
-    ) -> None:
-        self._expected = stock.rows if known is None else known
-        self._sort_columns = stock.sort_columns
+    def __init__(self, engines: Mapping[str, Engine], sql: str, expected: Run) -> None:
+        self._expected = expected.rows
+        self._sort_columns = expected.sort_columns
         whole_sql, self._has_limit = FINAL_LIMIT.subn("", sql)
         self._whole = functools.cache(lambda name: engines[name].run(whole_sql).rows)
 

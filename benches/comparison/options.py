@@ -43,6 +43,13 @@ def parse(description: str | None) -> argparse.Namespace:
         + ")",
     )
     add(
+        "--time-out",
+        type=float,
+        default=20,
+        metavar="SECONDS",
+        help="the most that an everyday query may take, and counts as (default: 20)",
+    )
+    add(
         "--tpcds-queries",
         type=Path,
         metavar="DIR",
@@ -92,6 +99,8 @@ def parse(description: str | None) -> argparse.Namespace:
         parser.error(f"there is no suite {unknown[0]}; choose from {','.join(SUITES)}")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
+    if not 0 < options.time_out < math.inf:
+        parser.error("--time-out must be a number above 0")
     if options.scale is not None and not 0 < options.scale < math.inf:
         parser.error("--scale must be a number above 0")
     if options.report_only:

@@ -3,6 +3,7 @@
 import re
 import time
 import warnings
+from collections.abc import Callable
 
 import duckdb
 import polars
@@ -31,7 +32,7 @@ class DuckDB:
         for table, path in files.items():
             quoted = path.replace("'", "''")
             self._connection.execute(
-                f"CREATE OR REPLACE {kind} {table} AS FROM read_parquet('{quoted}')"
+                f"CREATE OR REPLACE {kind} {table} AS FROM '{quoted}'"
             )
 
     def run(self, sql: str) -> Run:
@@ -56,19 +57,26 @@ class Polars:
                 f"Polars has {polars.thread_pool_size()} threads and the others"
                 f" {threads}; set POLARS_MAX_THREADS={threads}"
             )
-        self._context = polars.SQLContext()
+        self._tables: dict[str, polars.LazyFrame] = {}
 
     def open(self, files: Files, in_memory: bool) -> None:
         for table, path in files.items():
-            frame = polars.scan_parquet(path)
+            scan = polars.scan_csv if path.endswith(".csv") else polars.scan_parquet
+            frame = scan(path)
             if in_memory:
                 frame = frame.collect().rechunk().lazy()
-            self._context.register(table, frame)
+            self._tables[table] = frame
 
     def run(self, sql: str) -> Run:
+        context = polars.SQLContext(self._tables)
+        return self.run_frame(lambda _: context.execute(sql, eager=False))
+
+    def run_frame(
+        self, query: Callable[[dict[str, polars.LazyFrame]], polars.LazyFrame]
+    ) -> Run:
         try:
             started = time.perf_counter()
-            frame = self._context.execute(sql, eager=False).collect()
+            frame = query(self._tables).collect()
             seconds = time.perf_counter() - started
         except polars.exceptions.PolarsError as error:
             raise QueryError(str(error)) from error

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import geometric_mean
 
 from .results import Measurement, Result
-from .suites import DUCKDB, OURS, POLARS, STOCK
+from .suites import BEYOND_EQUALITY, DUCKDB, OURS, POLARS, STOCK
 from .summary import Section
 
 # The most time that ours may take, over stock's, before a query is listed.
@@ -40,6 +41,7 @@ def overview(sections: Sequence[Section]) -> str:
         [
             "Speed over stock, by geometric mean of the queries with a join:",
             _means(sections),
+            *(_over_duckdb(s) for s in sections if s.suite.name == "everyday"),
             _list(f"More than {SLOWER_LIMIT - 1:.0%} slower than stock", slower),
             _list("Failures and differing answers, left out of the means", faults),
             _list(
@@ -57,7 +59,7 @@ def progress_line(result: Result, engines: Sequence[str]) -> str:
     )
     speed = _ratio(measurement.speed(OURS))
     faults = "".join(f"\n  {e}: {fault}" for e, fault in measurement.faults.items())
-    return f"{result.suite:<8} {result.name:<10}{times} ms  {speed:>6} stock{faults}"
+    return f"{result.suite:<8} {result.name:<20}{times} ms  {speed:>6} stock{faults}"
 
 
 def _means(sections: Sequence[Section]) -> str:
@@ -73,14 +75,30 @@ def _means(sections: Sequence[Section]) -> str:
                 str(counted),
                 *(_ratio(section.mean_speed(engine)) for engine in (OURS, *peers)),
                 *(
-                    f"{counted - len(section.behind(peer))} of {counted}"
-                    if peer in section.suite.peers
+                    f"{both - len(section.behind(peer))} of {both}"
+                    if (both := len(section.run_by(peer)))
                     else "-"
                     for peer in peers
                 ),
             ]
         )
     return _table([*header, *(f"Ahead of {peer}" for peer in peers)], rows)
+
+
+def _over_duckdb(section: Section) -> str:
+    lines = []
+    for title, is_beyond in (("range, OR and as-of", True), ("others", False)):
+        speeds = [
+            speed
+            for result in section.counted
+            if result.name.startswith(BEYOND_EQUALITY) == is_beyond
+            and (speed := result.measurement.speed(OURS, over=DUCKDB))
+        ]
+        if speeds:
+            mean, least = _ratio(geometric_mean(speeds)), _ratio(min(speeds))
+            lines.append(f"{len(speeds)} {title}: {mean}, and at least {least}")
+    marks = "An engine marked > gave no rows in that time, which counts as its own"
+    return _list(f"{marks}. {section.title}, our speed over DuckDB's", lines)
 
 
 def _queries(section: Section) -> str:
@@ -119,6 +137,8 @@ def _milliseconds(measurement: Measurement, engine: str) -> str:
     if engine in measurement.faults:
         return "fault"
     seconds = measurement.seconds.get(engine)
+    if seconds and engine in measurement.unfinished:
+        return f">{seconds[0] * 1e3:.0f}"
     return f"{min(seconds) * 1e3:.1f}" if seconds else "-"
 
 

@@ -18,6 +18,8 @@ class Measurement:
     seconds: dict[str, list[float]] = field(default_factory=dict)
     # An engine that failed or gave other rows has a fault, and no times.
     faults: dict[str, str] = field(default_factory=dict)
+    # The engines that gave no rows in time. The limit stands as their time.
+    unfinished: list[str] = field(default_factory=list)
 
     def speed(self, engine: str, over: str = STOCK) -> float | None:
         """How many times as fast `engine` is, by the shortest runs."""

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from . import bucketed
-from .engines import Bench, ComparisonError, DataFusion, Engine
+from . import bucketed, everyday
+from .engines import Bench, ComparisonError, DataFusion, Engine, Respelled
+from .limited import LimitedDataFusion, LimitedPeer
 from .measure import measure
-from .peers import PEERS
-from .results import Result, Results
-from .suites import OURS, STOCK, SUITES, Query, Suite
+from .peers import PEERS, DuckDB
+from .results import Measurement, Result, Results
+from .suites import DUCKDB, OURS, POLARS, STOCK, SUITES, Query, Suite
 
 
 class Runner:
@@ -55,7 +56,12 @@ class Runner:
             command.append(f"--data={scratch if suite.in_memory else kept}")
             if options.tpcds_queries:
                 command.append(f"--queries={options.tpcds_queries}")
+            if suite.name == "everyday":
+                command = [*command[:5], f"--queries={everyday.QUERIES}"]
+                files = everyday.write(kept, self._scale(suite))
             with closing(Bench(command)) as bench:
+                if suite.name == "everyday":
+                    bench.files = files
                 if suite.name == "bucketed":
                     bench.files = bucketed.write(options.bench, kept, scale)
                     bench.queries = [bucketed.QUERY]
@@ -87,6 +93,10 @@ class Runner:
                 # Deleted now, they are not written to disk during a timed run.
                 for file in files.values():
                     Path(file).unlink()
+            if suite.name == "everyday":
+                measurement = self._measure_everyday(bench, query)
+            else:
+                measurement = measure(engines, query.sql, self._options.runs, known)
             yield Result(
                 suite=suite.name,
                 scale=self._scale(suite),
@@ -95,8 +105,31 @@ class Runner:
                 position=position,
                 suite_size=len(bench.queries),
                 setup=setup,
-                measurement=measure(engines, query.sql, self._options.runs, known),
+                measurement=measurement,
             )
+
+    def _measure_everyday(self, bench: Bench, query: Query) -> Measurement:
+        oracle = DuckDB(bench.threads)
+        oracle.open(bench.files, in_memory=False)
+        check = everyday.check_for(query.name, query.sql)
+        known, limit = oracle.run(check).rows, self._options.time_out
+        with ExitStack() as stack:
+            engines: dict[str, Engine] = {
+                side: stack.enter_context(
+                    closing(
+                        LimitedDataFusion(lambda: Bench(bench.command), side, limit)
+                    )
+                )
+                for side in (STOCK, OURS)
+            }
+            # DuckDB spells an as-of join in its own way.
+            texts = {DUCKDB: check if "MATCH_CONDITION" in query.sql else query.sql}
+            if query.name in everyday.POLARS_QUERIES:
+                texts[POLARS] = query.name
+            for name, text in texts.items():
+                peer = LimitedPeer(name, bench.threads, bench.files, limit)
+                engines[name] = Respelled(stack.enter_context(closing(peer)), text)
+            return measure(engines, query.sql, self._options.runs, known)
 
     def _is_wanted(self, suite: Suite, query: Query, setup: str) -> bool:
         if self._options.only and query.name not in self._options.only:

@@ -23,10 +23,14 @@ SUITES = {
     for suite in (
         Suite("joins", "In-memory joins", 1, (DUCKDB, POLARS), in_memory=True),
         Suite("bucketed", "Bucketed lineitem JOIN orders", 5, (DUCKDB, POLARS)),
+        Suite("everyday", "Everyday queries", 1, (DUCKDB, POLARS)),
         Suite("tpch", "TPC-H", 5, (DUCKDB,)),
         Suite("tpcds", "TPC-DS", 1, (DUCKDB,)),
     )
 }
+
+# The everyday queries with no plain equality join have names that start so.
+BEYOND_EQUALITY = ("range_", "or_", "asof_")
 
 
 @dataclass(frozen=True)

@@ -34,14 +34,18 @@ class Section:
     def mean_speed(self, engine: str) -> float | None:
         speeds = [result.measurement.speed(engine) for result in self.counted]
         known = [speed for speed in speeds if speed]
-        return geometric_mean(known) if known else None
+        # An engine that lacks some of the queries has no mean.
+        return geometric_mean(known) if known and len(known) == len(speeds) else None
+
+    def run_by(self, peer: str) -> list[Result]:
+        return [result for result in self.counted if peer in result.measurement.seconds]
 
     def behind(self, peer: str) -> list[Result]:
         """The counted queries on which ours is not ahead of `peer`."""
         return [
             result
             for result in self.counted
-            if (result.measurement.speed(OURS, over=peer) or 0) <= 1
+            if (speed := result.measurement.speed(OURS, over=peer)) and speed <= 1
         ]
 
 

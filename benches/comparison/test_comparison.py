@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from . import answers, chart, report, summary
 from .answers import Cell, Row
-from .engines import ComparisonError, QueryError, Run
+from .engines import ComparisonError, QueryError, Run, Unfinished
 from .measure import measure
 from .results import Measurement, Result, Results
 from .suites import DUCKDB, OURS, STOCK
@@ -84,6 +84,18 @@ class Measuring(unittest.TestCase):
     def test_a_known_answer_outranks_stock(self) -> None:
         engines = {STOCK: Fake([("1",)]), OURS: Fake([("2",)])}
         self.assertEqual(list(measure(engines, "q", 1, [("2",)]).faults), [STOCK])
+
+    def test_a_time_out_counts_as_its_limit_and_is_marked(self) -> None:
+        class Slow(Fake):
+            def run(self, sql: str) -> Run:
+                super().run(sql)
+                raise Unfinished(20)
+
+        slow = Slow([])
+        measurement = measure({STOCK: slow, OURS: Fake([("2",)])}, "q", 3, [("2",)])
+        self.assertEqual((measurement.speed(OURS), len(slow.calls)), (10, 1))
+        line = Result("everyday", 1, "or_x", "or_x", 0, 22, "a machine", measurement)
+        self.assertIn(">20000", report.markdown(summary.sections([line]), "chart.svg"))
 
     def test_a_limit_may_keep_any_tied_row_but_no_other(self) -> None:
         a, b, c = ("1", "a"), ("1", "b"), ("1", "c")

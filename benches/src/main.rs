@@ -6,6 +6,7 @@ mod child;
 mod cluster;
 mod joins;
 mod memory;
+mod ranges;
 mod replicated;
 mod serve;
 mod sql_files;
@@ -30,6 +31,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     /// Joins of in-memory tables beside stock
     Joins(joins::Args),
+    /// A lookup in ranges beside an equi-join, at ten times the size, and over a memory limit
+    Ranges(ranges::Args),
     /// TPC-H beside stock, and at scale 1 against the published answers
     Tpch(suite::Args),
     /// TPC-DS beside stock
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
     }
     let result = match Command::parse() {
         Command::Joins(args) => block_on(joins::run(args)),
+        Command::Ranges(args) => block_on(ranges::run(args)),
         Command::Tpch(args) => block_on(tpch::run(args)),
         Command::Tpcds(args) => block_on(tpcds::run(args)),
         Command::Cases(args) => cases::run(args),

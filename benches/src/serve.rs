@@ -20,6 +20,7 @@ use crate::{Result, joins, tpcds, tpch};
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
     Joins,
+    Everyday,
     Tpch,
     Tpcds,
 }
@@ -35,8 +36,8 @@ pub struct Args {
     #[arg(long)]
     scale: f64,
 
-    /// Folder of TPC-DS queries
-    #[arg(long, value_name = "DIR", required_if_eq("suite", "tpcds"))]
+    /// Folder of TPC-DS or everyday queries
+    #[arg(long, value_name = "DIR", required_if_eq_any([("suite", "tpcds"), ("suite", "everyday")]))]
     queries: Option<PathBuf>,
 }
 
@@ -62,6 +63,33 @@ pub async fn run(args: Args) -> Result<()> {
                 Files::new(),
                 queries.collect(),
             )
+        }
+        // `compare.py` has DuckDB write these tables.
+        Suite::Everyday => {
+            let queries = tpcds::read_queries(&args.queries.clone().unwrap_or_default())?;
+            let queries = queries
+                .iter()
+                .map(|it| describe(&it.name, &it.name, &it.sql));
+            let engines = datafusion_joins_cli::engines_with_tables(&args.data, &[]).await?;
+            for entry in std::fs::read_dir(&args.data)? {
+                let file = entry?.path();
+                if let (Some(table), Some("csv")) = (
+                    file.file_stem(),
+                    file.extension().and_then(|it| it.to_str()),
+                ) {
+                    for ctx in engines.contexts() {
+                        let table = table.to_string_lossy();
+                        ctx.deregister_table(table.as_ref())?;
+                        ctx.register_csv(
+                            table.as_ref(),
+                            file.to_string_lossy(),
+                            Default::default(),
+                        )
+                        .await?;
+                    }
+                }
+            }
+            (engines, Files::new(), queries.collect())
         }
         Suite::Tpch => {
             let queries = tpch::queries(args.scale)?;

@@ -1,5 +1,5 @@
-//! The scripts in `tests/cases/answers`, on which stock DataFusion is wrong or fails. Each must end
-//! with the row of its `-- expect:` line.
+//! The scripts in `tests/cases/answers` and `beyond-equality`, on which stock DataFusion is wrong, fails
+//! or takes minutes. Each must end with the row of its `-- expect:` line.
 
 use std::fs;
 use std::path::Path;
@@ -16,8 +16,10 @@ struct Script {
     sql: String,
 }
 
-fn scripts() -> Vec<Script> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/answers");
+fn scripts(kind: &str) -> Vec<Script> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/cases")
+        .join(kind);
     let files = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
     let scripts = files.map(|path| Script {
         name: path.file_name().unwrap().display().to_string(),
@@ -76,14 +78,23 @@ async fn in_library(script: &str, is_plain_sql: bool) -> Result<String> {
 
 #[test]
 fn every_script_gives_its_row_in_dfjoin() {
-    check(&scripts(), |sql| in_dfjoin(&Dfjoin::new(), &[], sql));
+    check(&scripts("answers"), |sql| {
+        in_dfjoin(&Dfjoin::new(), &[], sql)
+    });
+}
+
+#[test]
+fn joins_beyond_equality_give_their_rows() {
+    check(&scripts("beyond-equality"), |sql| {
+        in_dfjoin(&Dfjoin::new(), &[], sql)
+    });
 }
 
 #[test]
 fn every_script_gives_its_row_through_the_library() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     for is_plain_sql in [false, true] {
-        let mut scripts = scripts();
+        let mut scripts = scripts("answers");
         // DataFusion's planner refuses `(a, b) IN (SELECT ...)` before any hook sees it.
         scripts.retain(|it| !is_plain_sql || it.name != "error_tuple_in.sql");
         check(&scripts, |sql| {
@@ -95,7 +106,7 @@ fn every_script_gives_its_row_through_the_library() {
 
 #[test]
 fn scripts_that_read_files_give_their_rows_on_two_workers() {
-    let mut scripts = scripts();
+    let mut scripts = scripts("answers");
     scripts.retain(|it| it.sql.contains("CREATE EXTERNAL TABLE"));
     check(&scripts, |sql| {
         let dfjoin = Dfjoin::new();

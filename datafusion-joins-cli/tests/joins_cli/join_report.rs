@@ -61,7 +61,7 @@ fn a_query_that_would_be_refused_is_explained_but_not_run() {
     let reject = "SET join_watchdog.action = 'reject';";
     let product = "SELECT * FROM range(100000) a, range(100000) b";
     let text = report(&format!("{reject} EXPLAIN JOINS {product}"));
-    assert_mentions(&text, &["CrossJoinExec", "Dangerous (Cartesian)"]);
+    assert_mentions(&text, &["index NestedLoop", "Dangerous (Cartesian)"]);
     let run = format!("{reject} EXPLAIN JOINS ANALYZE {product}");
     Dfjoin::new()
         .csv(&["-c", &run])

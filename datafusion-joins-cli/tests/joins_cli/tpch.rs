@@ -57,6 +57,7 @@ fn the_demo_ends_with_a_command_that_opens_its_data() {
         .run(&["demo", "--scale", "0.002", "--dir", "my data"])
         .ok();
     assert!(output.contains("22 of 22 right"), "{output}");
+    assert!(output.contains("A range join"), "{output}");
     assert!(
         output.contains("lineitem is not connected to orders"),
         "{output}"

@@ -44,7 +44,7 @@ fn a_rejection_fails_the_run_and_writes_nothing() {
 fn explain_shows_the_plan_and_the_rejection() {
     let explain = format!("EXPLAIN {PRODUCT}");
     let output = with_tables().csv(&["-c", SETUP, REJECT, &explain]).ok();
-    assert!(output.contains("CrossJoinExec") && output.contains("errorCode=41101"));
+    assert!(output.contains("NestedLoop") && output.contains("errorCode=41101"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests of all the features, installed together.
 
+mod as_of;
 mod guards;
 mod install;
 mod modify;

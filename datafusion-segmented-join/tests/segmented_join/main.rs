@@ -1,6 +1,7 @@
 //! Tests of the segmented hash join, through its public API.
 
 mod columns;
+mod conditions;
 mod dynamic_filters;
 mod faults;
 mod join_order;

@@ -1,0 +1,5 @@
+//! Range, as-of, `OR` and nested-loop joins.
+
+mod plans;
+mod property;
+mod tables;
