@@ -17,6 +17,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::{DistributedConfig, DistributedExec, SessionStateBuilderExt};
 use datafusion_joins::segmented_join::planning::use_segmented_joins;
 use datafusion_joins::segmented_join::{SegmentedHashJoinExec, SegmentedJoinConfig};
+use datafusion_joins_common::first_match;
 use datafusion_joins_common::rules::Step;
 
 use super::{Planner, portability, tasks};
@@ -78,8 +79,10 @@ pub(super) async fn cut(
         .extensions
         .get::<SegmentedJoinConfig>();
     let mut rules = state.physical_optimizers().iter();
-    if rules.any(|rule| Step::SegmentedJoin.is(rule)) && segmented.is_some_and(|it| it.enabled) {
-        // The rule finds no stock join left, and only drops guarantees that nothing relies on.
+    if rules.any(|rule| Step::SegmentedJoin.is(rule))
+        && (segmented.is_some_and(|it| it.enabled) || first_match::is_in_plan(&plan))
+    {
+        // The rule finds only joins without keys left, and drops guarantees that nothing relies on.
         plan = use_segmented_joins(
             plan.transform_up(segmented_join).data()?,
             state.config_options(),

@@ -3,6 +3,7 @@
 
 mod buckets;
 mod cluster;
+mod conditions;
 mod faults;
 mod joins;
 mod replicas;

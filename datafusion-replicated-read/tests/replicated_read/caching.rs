@@ -39,6 +39,27 @@ async fn a_repeated_join_skips_download_and_build_in_any_session() {
 }
 
 #[tokio::test]
+async fn a_cached_table_has_the_index_of_its_own_condition() {
+    let lake = Lake::new().await;
+    let session = lake.session().await;
+    session.keep_join_order().await;
+    // Each of the 1,000 keys has ten facts, and shares `k % 2` with 499 others.
+    for hits in [0, 1] {
+        for (condition, pairs) in [
+            ("d.k >= f.k AND d.k < f.k + 3", 1998),
+            ("d.k > f.k AND d.k < f.k + 3", 998),
+        ] {
+            let sql = format!(
+                "SELECT sum(v) FROM dim d JOIN fact f ON d.k % 2 = f.k % 2 AND {condition}"
+            );
+            let (sum, plan) = session.run(&sql).await;
+            assert_eq!((sum, metric(&plan, "table_hits")), (10 * pairs, hits));
+            assert_eq!(metric(&plan, "pairs_compared") as i64, 10 * pairs);
+        }
+    }
+}
+
+#[tokio::test]
 async fn tables_differ_by_columns_filter_keys_and_function() {
     let lake = Lake::new().await;
     let session = lake.session().await;
