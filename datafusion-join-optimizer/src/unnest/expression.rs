@@ -192,7 +192,11 @@ impl Unnester<'_> {
     /// Joins the one row of padded `rows` to each outer row. Returns the conditions under which the
     /// subquery yields that row.
     pub(super) fn attach_padded(&self, outer: &mut Flat, rows: &Flat) -> Result<Vec<Expr>> {
-        if !simple::is_unit(&rows.plan) {
+        if !rows.first_match.is_empty() {
+            self.domain.release(outer);
+            let on = self.domain.all_for_outer_rows(rows.key_conditions())?;
+            outer.join_as_of(rows.plan.clone(), on)?;
+        } else if !simple::is_unit(&rows.plan) {
             self.attach(outer, rows.plan.clone(), rows.key_conditions())?;
         }
         self.domain.all_for_outer_rows(rows.residual.clone())

@@ -165,6 +165,28 @@ async fn the_usual_rewrites_compare_one_pair_for_each_row() {
 }
 
 #[tokio::test]
+async fn other_rewrites_are_not_quadratic() {
+    let tables = "CREATE TABLE a AS SELECT value % 2 AS k, value AS t FROM range(3000);
+        CREATE TABLE q AS SELECT value % 2 AS k, value AS t FROM range(0, 3000, 3)";
+    let ctx = Entry::Ours.session(tables).await;
+    let latest = |key| format!("(SELECT max(t) FROM q p WHERE p.k = {key} AND p.t <= a.t)");
+    for (sql, expected) in [
+        (format!("SELECT count(*), sum(a.t - q.t) FROM a JOIN q ON q.k = a.k AND q.t = {}", latest("a.k")), "2999,5996"),
+        (format!("SELECT count(*), sum(a.t - q.t) FROM q, a WHERE q.k = a.k AND q.t = {}", latest("q.k")), "2999,5996"),
+        ("SELECT count(*), sum(a.t - u) FROM a, LATERAL (SELECT q.t AS u FROM q WHERE q.t BETWEEN a.t - 1 AND a.t ORDER BY q.t DESC LIMIT 1)".into(), "2000,1000"),
+        ("SELECT count((SELECT max(k) FROM q WHERE q.t > a.t - 2 AND q.t <= a.t)) FROM a".into(), "2000"),
+        ("SELECT count((SELECT k FROM q WHERE q.t <= a.t AND q.t + 1 >= a.t LIMIT 1)) FROM a".into(), "2000"),
+        ("SELECT count((SELECT max(k) FROM q WHERE q.t = a.t OR q.t + 1 = a.t)) FROM a".into(), "2000"),
+        ("SELECT count((SELECT max(q.k) FROM q WHERE q.t = a.t AND (1 = 1 OR q.k <= a.k))) FROM a".into(), "1000"),
+    ] {
+        Entry::Ours.check(&ctx, &sql, expected).await;
+        let report = analyze_joins(&ctx.sql(&sql).await.unwrap()).await.unwrap();
+        let pairs: usize = report.joins.iter().filter_map(|it| it.measured.pairs_compared).sum();
+        assert!(pairs < 10_000, "{pairs}: {sql}");
+    }
+}
+
+#[tokio::test]
 async fn a_difference_of_times_compares_with_an_interval_by_length() {
     let times = "CREATE TABLE t AS SELECT TIMESTAMP '2025-01-01' AS a, TIMESTAMP '2025-01-03' AS b";
     let sql = "SELECT b - a < INTERVAL '1 day', b - a = INTERVAL '2 days', b - a BETWEEN INTERVAL '1 day' AND INTERVAL '1 month' FROM t";

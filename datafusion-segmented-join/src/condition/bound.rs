@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNullExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, IsNullExpr, lit};
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr};
 use datafusion_joins_common::cast::without_float_key;
 
@@ -74,12 +74,11 @@ impl Bounds {
     /// As [`Self::best`], for build rows that must be sorted by `key`.
     pub(super) fn in_order(
         parts: &[Part],
-        key: Option<&PhysicalSortExpr>,
+        key: &PhysicalSortExpr,
         operands: &Operands,
     ) -> (Self, Vec<usize>) {
         let all = candidates(parts, operands);
         let on_key = |is_lower: bool| {
-            let key = key?;
             all.iter().position(|it| {
                 it.bound.closed().is_some_and(|it| {
                     it.operands[BUILD].eq(&key.expr)
@@ -142,6 +141,7 @@ fn candidates(parts: &[Part], operands: &Operands) -> Vec<Candidate> {
 
 fn implied_by(expr: &PhysicalExprRef, operands: &Operands) -> Vec<Bound> {
     let comparisons = Comparison::open_ended(expr, operands).into_iter();
+    let comparisons = comparisons.chain(Comparison::of_case(expr, operands));
     let comparisons = comparisons.chain(Comparison::of_extremes(expr, operands));
     let differences = Difference::of(expr, operands).into_iter();
     (comparisons.map(Bound::Comparison))
@@ -246,6 +246,23 @@ impl Comparison {
         Some(Self {
             unless,
             ..comparison
+        })
+    }
+
+    /// `t <= coalesce(hi, t)`, which DataFusion spells with `CASE`, is `t <= hi` unless `hi` is NULL.
+    fn of_case(expr: &PhysicalExprRef, operands: &Operands) -> Option<Self> {
+        let (pair, is_strict) = as_less_than(expr)?;
+        (0..2).find_map(|position| {
+            let case = pair[position].downcast_ref::<CaseExpr>()?;
+            let ([(when, then)], None) = (case.when_then_expr(), case.expr()) else {
+                return None;
+            };
+            let mut pair = pair;
+            pair[position] = then;
+            let mut plain = Self::new(pair, is_strict, operands)?;
+            let is_other = BinaryExpr::new(when.clone(), Operator::IsDistinctFrom, lit(true));
+            plain.unless[operands.side_of(when)?] = Some(Arc::new(is_other));
+            Some(plain)
         })
     }
 

@@ -28,6 +28,8 @@ pub struct Difference {
     pub limit: Term,
     pub limit_side: usize,
     pub tolerance: f64,
+    /// How far the measure as written may be from the true one.
+    pub slack: f64,
     /// Whether it bounds an absolute value, which NaN or an infinity in an operand never meets.
     pub is_absolute: bool,
     /// The size from which the sum of the operands wraps around, and may then meet any bound.
@@ -58,7 +60,7 @@ impl Difference {
     ) -> Option<Vec<Self>> {
         let limit_side = operands.side_of(limit)?;
         let (mut inner, mut is_absolute, mut has_length) = (measure, false, false);
-        let mut tolerance = F64_TOLERANCE;
+        let (mut tolerance, mut slack) = (F64_TOLERANCE, 0.0);
         let (sum, sum_type) = loop {
             inner = without_float_key(inner);
             let data_type = operands.type_of(inner)?;
@@ -88,6 +90,8 @@ impl Difference {
                     ("abs" | INTERVAL_LENGTH, [value]) => value,
                     ("date_part", [part, value]) if is_epoch(part) => {
                         let is_duration = matches!(operands.type_of(value)?, DataType::Duration(_));
+                        // DataFusion cuts most durations down to whole seconds.
+                        slack = 1.0;
                         is_duration.then_some(value)?
                     }
                     _ => return None,
@@ -122,6 +126,7 @@ impl Difference {
                 limit: (limit.clone(), -sign),
                 limit_side,
                 tolerance,
+                slack,
                 is_absolute,
                 wraps_at: bits.map_or(f64::INFINITY, |bytes| 2f64.powi(8 * bytes as i32 - 1)),
             }

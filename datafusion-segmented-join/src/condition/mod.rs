@@ -106,12 +106,19 @@ impl Search {
         }
         let parts: Vec<_> = terms.iter().cloned().enumerate().collect();
         let mut is_exact = vec![false; terms.len()];
-        let (bounds, answered) = Bounds::in_order(&parts, keys.first(), &operands);
+        let (bounds, answered) = match keys.first() {
+            Some(key) => Bounds::in_order(&parts, key, &operands),
+            None => {
+                let (bounds, answered) = Bounds::best(&parts, &operands);
+                (bounds.unwrap_or_default(), answered)
+            }
+        };
         answered.into_iter().for_each(|term| is_exact[term] = true);
         Ok(Self {
             first_match: Some(FirstMatchOrder {
+                is_led_by_bounds: !keys.is_empty()
+                    && (bounds.lower.is_some() || bounds.upper.is_some()),
                 keys,
-                is_led_by_bounds: bounds.lower.is_some() || bounds.upper.is_some(),
             }),
             branches: vec![Branch {
                 bounds: Some(bounds),

@@ -105,10 +105,8 @@ fn better_of(
     });
     let (mut best_keys, mut blocks) = (LargeBinaryBuilder::new(), Vec::new());
     for &address in matches {
-        let ours = (address != NO_ROW)
-            .then(|| keys.next())
-            .flatten()
-            .map(|key| key.data());
+        // Without an order there are no keys, and the first block with a match keeps the row.
+        let ours = (address != NO_ROW).then(|| keys.next().map_or(&[][..], |key| key.data()));
         let (key, block) = match (ours, earlier.next().unwrap_or((None, 0))) {
             (Some(ours), (theirs, _)) if theirs.is_none_or(|theirs| ours < theirs) => {
                 (Some(ours), block)

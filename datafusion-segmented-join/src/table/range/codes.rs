@@ -231,7 +231,7 @@ fn approximate(
         valid = NullBuffer::union(valid.as_ref(), has_limit.as_ref());
     }
     let code = |(row, (term, limit)): (usize, (f64, f64))| {
-        let sum = term + limit + (term.abs() + limit.abs()) * bound.tolerance;
+        let sum = term + limit + (term.abs() + limit.abs()) * bound.tolerance + bound.slack / 2.0;
         if !is_valid(&valid, row) || bound.is_absolute && !term.is_finite() && limit.is_finite() {
             return !ALWAYS[side];
         }

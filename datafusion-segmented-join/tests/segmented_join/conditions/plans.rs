@@ -250,3 +250,25 @@ async fn a_nested_loop_that_emits_nothing_can_be_cancelled() {
     assert!(outcome.is_err());
     assert_all_released(&runtime).await;
 }
+
+#[tokio::test]
+async fn a_band_in_whole_seconds_keeps_the_fraction_beyond_it() {
+    let setup = "CREATE TABLE t AS SELECT to_timestamp_millis(value * 60500) AS t FROM range(2)";
+    let condition = "abs(extract(epoch FROM a.t - b.t)) <= 60";
+    let sql = format!("SELECT count(*) FROM t a JOIN t b ON {condition}");
+    let stock = datafusion::prelude::SessionContext::new();
+    execute(&stock, setup).await;
+    let expected = try_run(&stock, &sql).await.unwrap().rows();
+    pairs_compared(setup, &sql, &expected[0]).await;
+}
+
+#[tokio::test]
+async fn any_one_match_is_found_in_any_block() {
+    let mode = datafusion_segmented_join::TestMode::default().with_forced_spill(8 << 10);
+    let ctx = installed(config(1).with_batch_size(50).with_extension(mode.into()));
+    let sql = "SELECT count(n), sum(n) FROM (SELECT (SELECT r.value FROM range(1000) r \
+        WHERE p.value >= r.value * 2 AND p.value <= r.value * 2 + 1 LIMIT 1) AS n FROM range(2100) p)";
+    let outcome = run(&ctx, sql).await;
+    assert_eq!(outcome.rows(), ["2000,999000"]);
+    assert!(outcome.text().contains("index=AsOf") && outcome.metric("spilled_rows") > 0);
+}

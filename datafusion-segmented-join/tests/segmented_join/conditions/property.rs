@@ -47,6 +47,7 @@ const COMPARISONS: &[Condition] = &[
     ("l.a > r.a AND l.b > r.b AND (l.id + r.id) % 7 = 0", |l, r| lt(r.a, l.a) && lt(r.b, l.b) && (l.id + r.id) % 7 == 0, "interval"),
     ("l.a <= r.a AND (l.b IS NULL OR r.a < l.b)", |l, r| le(l.a, r.a) && (l.b.is_none() || lt(r.a, l.b)), "interval"),
     ("(r.a IS NULL OR r.a < l.a) AND (l.a < r.b OR r.b IS NULL OR l.id = 3)", |l, r| (r.a.is_none() || lt(r.a, l.a)) && (lt(l.a, r.b) || r.b.is_none() || l.id == 3), "interval"),
+    ("l.n <= r.n AND r.n <= coalesce(l.k, r.n)", |l, r| le(l.a, r.a) && le(r.a, l.k.or(r.a)), "interval"),
     ("l.a = r.a OR l.b = r.b", |l, r| eq(l.a, r.a) || eq(l.b, r.b), "union"),
     ("l.a IN (r.a, r.b)", |l, r| eq(l.a, r.a) || eq(l.a, r.b), "union"),
     ("r.id IN (l.id, l.n, l.k, l.id + 1, 5)", |l, r| [Some(l.id), l.a, l.k, Some(l.id + 1), Some(5)].contains(&Some(r.id)), "union"),
