@@ -16,6 +16,7 @@ use crate::condition::{BUILD, Branch, Search, key_type};
 use crate::memory::batch_bytes;
 use crate::table::{INDEX_BYTES_PER_ROW, RANGE_BYTES_PER_ROW};
 
+const CROWDED_INDEX_BYTES_PER_ROW: usize = 8;
 /// What a branch of an `OR` holds for a key that it computes: a string's view, or a wide decimal.
 const COMPUTED_KEY_BYTES: usize = 16;
 /// An index on a list's elements takes about this many times the bytes of the list.
@@ -207,13 +208,22 @@ impl JoinSpec {
 
     /// What the indexes take for each build row, at the peak of their build.
     pub fn index_bytes_per_row(&self) -> usize {
+        let of_indexes = |is_hashed: bool, branch: &Branch| match (is_hashed, &branch.bounds) {
+            (true, None) => INDEX_BYTES_PER_ROW,
+            // Rows are sorted only where keys are few, and those take little.
+            (true, Some(_)) => RANGE_BYTES_PER_ROW + CROWDED_INDEX_BYTES_PER_ROW,
+            (false, Some(_)) => RANGE_BYTES_PER_ROW,
+            (false, None) => 1,
+        };
         let has_keys = !self.build.key_columns.is_empty();
         let of_branch = |branch: &Branch| {
-            let is_hashed = branch.has_own_keys() || has_keys && self.branches().len() > 1;
-            usize::from(is_hashed) * (INDEX_BYTES_PER_ROW + COMPUTED_KEY_BYTES * branch.keys.len())
-                + usize::from(branch.bounds.is_some()) * RANGE_BYTES_PER_ROW
+            of_indexes(has_keys || branch.has_own_keys(), branch)
+                + COMPUTED_KEY_BYTES * branch.keys.len()
         };
-        let of_keys = if has_keys { INDEX_BYTES_PER_ROW } else { 1 };
+        let of_keys = match &self.search {
+            Some(search) if search.as_range().is_some() => 0,
+            _ => of_indexes(has_keys, &Branch::default()),
+        };
         of_keys + self.branches().iter().map(of_branch).sum::<usize>()
     }
 

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
 
 use super::{Filter, Publisher, Saving};
 use crate::table::{Keys, is_true};
@@ -99,17 +96,10 @@ fn passing(
     joins: &Arc<Publisher>,
 ) -> Result<Option<BooleanBuffer>> {
     if let Some(threshold) = joins.threshold(filter.id) {
-        let test = threshold.test(
-            column_at(batch.schema_ref(), filter.column),
-            batch.schema_ref(),
-        );
+        let test = threshold.test(filter.column, batch.schema_ref());
         return test.map(|test| is_true(&test, batch)).transpose();
     }
     Ok(joins
         .set(filter.id)
         .map(|set| set.contains(&Keys::new(batch, &[filter.column]))))
-}
-
-fn column_at(schema: &Schema, index: usize) -> PhysicalExprRef {
-    Arc::new(Column::new(schema.field(index).name(), index))
 }

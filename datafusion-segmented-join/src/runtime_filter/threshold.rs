@@ -8,7 +8,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::{Accumulator, Operator};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
 
 use crate::condition::{BUILD, Comparison, PROBE, Search, canonical};
 use crate::table::{evaluate, is_true};
@@ -60,8 +60,10 @@ impl Threshold {
     }
 
     /// The test of `column`, unless its type is too narrow for the value.
-    pub fn test(&self, column: PhysicalExprRef, schema: &Schema) -> Option<PhysicalExprRef> {
-        let value = self.value.cast_to(&column.data_type(schema).ok()?).ok()?;
+    pub fn test(&self, column: usize, schema: &Schema) -> Option<PhysicalExprRef> {
+        let field = schema.field(column);
+        let value = self.value.cast_to(field.data_type()).ok()?;
+        let column = Arc::new(Column::new(field.name(), column));
         Some(Arc::new(BinaryExpr::new(column, self.op, lit(value))))
     }
 }

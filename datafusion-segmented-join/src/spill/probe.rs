@@ -1,12 +1,13 @@
 //! Probes the resident partitions, and writes the other probe rows beside their build rows.
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::compute::take_arrays;
 use datafusion::common::Result;
 use futures::StreamExt;
 
 use super::fan_out::Sorter;
 use super::{Run, SpillWriter, Spilled};
+use crate::gather::batch_of;
 use crate::join::{Batches, Build, JoinContext, Output, Prober, probe_in_memory};
 use crate::tasks::cooperate;
 
@@ -93,7 +94,10 @@ fn route(
             now.push(row.row as u32);
         }
     });
-    Ok(take_record_batch(batch, &UInt32Array::from(now))?)
+    // `take_record_batch` fails on a batch without columns, which a cross join may have.
+    let now = UInt32Array::from(now);
+    let columns = take_arrays(batch.columns(), &now, None)?;
+    Ok(batch_of(batch.schema_ref(), columns, now.len())?)
 }
 
 /// Which rows of a batch `NOT IN` sends beyond their own partition: all, or the first of each kind.

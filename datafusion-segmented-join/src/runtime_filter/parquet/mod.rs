@@ -21,7 +21,7 @@ use datafusion_datasource_parquet::source::ParquetSource;
 use in_key_set::InKeySet;
 use pruning_only::PruningOnly;
 
-use super::{Filter, Publisher};
+use super::{Filter, Publisher, filtered_column};
 
 /// Skipping rows is slower than decoding them, unless at most this share is left.
 const MAX_SHARE: f64 = 0.1;
@@ -62,9 +62,9 @@ pub fn pruned(
 ) -> Option<Arc<dyn ExecutionPlan>> {
     let (config, source) = as_prunable(node)?;
     let tests = filters.iter().filter_map(|filter| {
-        let column = source.projection()?.as_ref()[filter.column].expr.clone();
-        let column = Some(column).filter(|it| it.is::<Column>())?;
-        (joins.threshold(filter.id)?).test(column, source.table_schema().table_schema())
+        let table = source.table_schema().table_schema();
+        let column = filtered_column(&source.projection()?.as_ref()[filter.column].expr, table)?;
+        joins.threshold(filter.id)?.test(column, table)
     });
     let predicate = conjunction(source.filter().into_iter().chain([conjunction_opt(tests)?]));
     let source = Arc::new(source.with_predicate(predicate));

@@ -31,7 +31,7 @@ use super::{Index, TableKind};
 use crate::condition::Bounds;
 
 /// What the index takes for each row at the peak of its build.
-pub const RANGE_BYTES_PER_ROW: usize = 72;
+pub const RANGE_BYTES_PER_ROW: usize = 56;
 
 pub struct RangeIndex {
     bounds: Bounds,

@@ -223,6 +223,7 @@ async fn build_sides_far_over_the_limit_stay_within_it() {
             "90,80",
         ),
         ("CROSS JOIN range(2) p", "80000,80000"),
+        ("LEFT SEMI JOIN range(2) p ON true", "40000,40000"),
     ] {
         let runtime = limited(LIMIT);
         let ctx = installed_on(config(2).with_batch_size(256), runtime.clone());

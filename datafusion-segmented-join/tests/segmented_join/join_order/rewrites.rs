@@ -196,7 +196,8 @@ async fn not_in_builds_on_a_short_list_and_keeps_the_rules_for_nulls() {
         );
         assert_eq!(shop.joins(&[], &sql, kept).await, ["LeftAnti s_amount"]);
         let streamed = shop.joins(&["stream_not_in"], &sql, kept).await;
-        assert_eq!(streamed, ["RightAnti h_region"]);
+        // The second join, which has no key, adds the counts of the list to each row.
+        assert_eq!(streamed, ["RightAnti h_region", "Inner true"]);
     }
 }
 
