@@ -80,7 +80,10 @@ def check_spark_joins(spark: SparkSession) -> None:
     )
     rows = Counter(tuple(row) for row in spark.sql(sql).collect())
     expect(f"Spark's join gives the {expected.total()} expected rows", rows == expected)
+    expect_rows_in_their_buckets(spark)
 
+
+def expect_rows_in_their_buckets(spark: SparkSession) -> None:
     in_name = r"CAST(regexp_extract(_metadata.file_name, '_(\\d+)\\.c000', 1) AS INT)"
     misplaced = f"SELECT k FROM orders WHERE pmod(hash(k), {BUCKETS}) <> {in_name}"
     expect("each row is in Spark's bucket for it", spark.sql(misplaced).count() == 0)
@@ -105,6 +108,31 @@ def check_spark_appends(spark: SparkSession, dfjoin: Path, lake: Path) -> None:
     )
 
 
+def check_spark_reads_changes(spark: SparkSession, dfjoin: Path, lake: Path) -> None:
+    def after(statement: str, what: str, expected: Counter[tuple[str, int]]) -> None:
+        run_dfjoin(dfjoin, "--tables", str(lake), "-c", statement)
+        spark.sql("REFRESH TABLE orders")
+        rows = spark.sql("SELECT region, amount FROM orders").collect()
+        found = Counter((row.region, row.amount) for row in rows)
+        expect(f"Spark reads the {expected.total()} rows {what}", found == expected)
+        expect_rows_in_their_buckets(spark)
+
+    rows = Counter((REGIONS[n % 3], n) for n in range(ORDERS) if n % 3 != 0)
+    rows[("west/é", 1)] += 500
+    rows[("east", -1)] = 300
+    after(
+        """INSERT OVERWRITE orders
+           SELECT value, -1, to_timestamp(0), 'east' FROM range(300)""",
+        "after an overwrite",
+        rows,
+    )
+    after("OPTIMIZE orders", "after OPTIMIZE", rows)
+    files = len(spark.table("orders").inputFiles())
+    expect("OPTIMIZE left one file in each bucket", files == BUCKETS * len(REGIONS))
+    del rows[("east", -1)]
+    after("DELETE FROM orders WHERE region = 'east'", "after DELETE", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dfjoin", type=Path, help="the dfjoin binary")
@@ -127,6 +155,7 @@ def main() -> None:
             declare_tables(spark, lake)
             check_spark_joins(spark)
             check_spark_appends(spark, dfjoin, lake)
+            check_spark_reads_changes(spark, dfjoin, lake)
         finally:
             spark.stop()
 

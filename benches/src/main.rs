@@ -4,6 +4,7 @@ mod bucket;
 mod cases;
 mod child;
 mod cluster;
+mod commits;
 mod joins;
 mod memory;
 mod ranges;
@@ -43,6 +44,8 @@ enum Command {
     Memory(memory::Args),
     /// lineitem JOIN orders over bucketed files, beside stock and the plain join
     Bucket(bucket::Args),
+    /// An insert and a query of one partition, as a bucketed table grows tenfold
+    Commits(commits::Args),
     /// What the join watchdog adds to planning, and that it flags no benchmark query
     Watchdog(watchdog::Args),
     /// Replicated reads and the dimension cache beside stock, on an S3 server
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Cases(args) => cases::run(args),
         Command::Memory(args) => memory::run(args),
         Command::Bucket(args) => block_on(bucket::run(args)),
+        Command::Commits(args) => block_on(commits::run(args)),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
         Command::Replicated(args) => block_on(replicated::run(args)),
         Command::Cluster(args) => block_on(cluster::run(args)),

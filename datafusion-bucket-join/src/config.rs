@@ -18,10 +18,10 @@ const VERIFY: Syntax<Verify> = Syntax::new("off, sample or full", |text| {
 pub enum Verify {
     /// None.
     Off,
-    /// Some files when a table is registered, and the first rows of each file that a join reads.
+    /// Each file that others wrote, before its bucket is relied on: whole, or a sample if that is slow.
     #[default]
     Sample,
-    /// Every row.
+    /// Every row of every file.
     Full,
 }
 

@@ -36,30 +36,37 @@ mod config;
 mod format;
 pub mod hash;
 mod join;
+mod provider;
 mod scan;
 mod spec;
 mod table;
 mod write;
 
+use std::sync::Arc;
+
 use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::rules::Step;
 
 pub use config::{BucketJoinConfig, Verify};
+pub use format::staging::wait_for_writes;
 pub use join::{BucketAggregateExec, BucketExchangeExec};
+pub use provider::{BucketedProvider, with_buckets};
 pub use scan::{BucketScanExec, UnusedLayout};
 pub use spec::BucketSpec;
 pub use table::{BucketCatalog, BucketFile, BucketedTable, BucketedTableBuilder};
 
-/// The rule as a plain function, and the parts of the nodes that it makes. A crate that plans for
-/// several machines, or sends these nodes to them, needs both.
+/// The rules as plain functions, and the parts of the nodes that they make. They are for a crate
+/// that adds syntax, plans for several machines, or sends these nodes to them.
 pub mod planning {
     pub use crate::join::{
         BucketRoute, Pairing, Placement, Replicator, Side, use_bucket_joins,
         use_bucket_joins_across,
     };
-    pub use crate::scan::BucketScanParts;
+    pub use crate::scan::{BucketScanParts, UnreadFile};
+    pub use crate::table::Maintenance;
 }
 
 /// Lets `ctx` read, write and join bucketed tables.
@@ -79,9 +86,13 @@ pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     }
     datafusion_segmented_join::planning::register_nodes(&mut builder);
     NodeRegistry::register::<BucketScanExec>(&mut builder);
+    NodeRegistry::register::<provider::ProviderScanExec>(&mut builder);
     NodeRegistry::register::<BucketExchangeExec>(&mut builder);
     NodeRegistry::register::<BucketAggregateExec>(&mut builder);
     let rule = Step::BucketJoin.physical_rule(planning::use_bucket_joins);
     Step::BucketJoin.install(&mut builder, rule);
+    let statements: Arc<dyn AnalyzerRule + Send + Sync> = Arc::new(table::BucketedStatements);
+    Step::BucketedStatements.install(&mut builder, statements);
+    table::install_function(&mut builder);
     table::install_factory(builder)
 }

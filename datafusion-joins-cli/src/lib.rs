@@ -13,6 +13,7 @@
 //! ```
 
 mod args;
+mod bucketed;
 mod cache;
 mod cluster;
 mod demo;
@@ -65,6 +66,7 @@ fn run_to_end(args: Args) -> Result<()> {
             None => shell::run(&args).await,
         }
     });
+    runtime.block_on(bucketed::wait_for_writes());
     // Cancelled tasks get a moment to delete their spill files; a blocked read is not waited for.
     runtime.shutdown_timeout(Duration::from_secs(2));
     result

@@ -20,6 +20,7 @@ use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistr
 use datafusion_cli::pool_type::PoolType;
 
 use crate::args::{EngineArgs, ResourceArgs};
+use crate::bucketed;
 use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
@@ -82,6 +83,7 @@ impl Session {
         }
         let mut plan = datafusion_joins::statement_to_plan(&state, statement).await?;
         self.stores.open_for_plan(&mut plan).await?;
+        bucketed::refuse_plain_insert(&state, &plan).await?;
 
         if let Some(Request { analyze, .. }) = report {
             let rows = join_report::table(&DataFrame::new(state, plan), analyze).await?;

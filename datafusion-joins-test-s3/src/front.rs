@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::StreamExt;
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, ETAG, LAST_MODIFIED, TRANSFER_ENCODING};
+use hyper::header::{
+    AUTHORIZATION, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, LAST_MODIFIED, TRANSFER_ENCODING,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
@@ -44,6 +46,8 @@ pub enum Fault {
     Stall,
     /// Half of the body, then a closed connection.
     CutOff,
+    /// The request takes effect, and is answered with 500.
+    LoseReply,
 }
 
 /// What a caller is refused.
@@ -85,6 +89,7 @@ pub struct State {
     pub latency: Duration,
     pub freezes_times: bool,
     pub hides_e_tags: bool,
+    pub lacks_conditional_puts: bool,
     pub faults: Vec<(Fault, Kind, String)>,
     pub refusal: Option<Refusal>,
     pub requests: Vec<Request>,
@@ -142,9 +147,16 @@ impl Front {
             .and_then(|it| it.to_str().ok());
         let is_refused = signature.is_some_and(|it| it.contains(&format!("={GUEST_KEY}/")))
             && refusal.is_some_and(|it| matches!(it, Refusal::Everything) || kind != Kind::List);
+        let is_conditional = kind == Kind::Write && request.headers().contains_key(IF_NONE_MATCH);
+        let is_unknown = is_conditional && self.state.lock().lacks_conditional_puts;
         let response = match fault {
+            _ if is_unknown => error(StatusCode::NOT_IMPLEMENTED, "NotImplemented"),
             _ if is_refused => error(StatusCode::FORBIDDEN, "AccessDenied"),
             Some(Fault::SlowDown) => error(StatusCode::SERVICE_UNAVAILABLE, "SlowDown"),
+            Some(Fault::LoseReply) => {
+                self.forward(request).await?;
+                error(StatusCode::INTERNAL_SERVER_ERROR, "InternalError")
+            }
             Some(Fault::Stall) => std::future::pending().await,
             _ => self.disguise(kind, self.forward(request).await?),
         };

@@ -154,6 +154,11 @@ impl S3Server {
         self.front.state.lock().hides_e_tags = true;
     }
 
+    /// Answers a put that has `If-None-Match` with 501 from now on.
+    pub fn refuse_conditional_puts(&self) {
+        self.front.state.lock().lacks_conditional_puts = true;
+    }
+
     /// Spoils the next `times` requests of this kind whose target contains `part`.
     pub fn inject(&self, fault: Fault, kind: Kind, part: &str, times: usize) {
         let faults = std::iter::repeat_n((fault, kind, part.to_string()), times);

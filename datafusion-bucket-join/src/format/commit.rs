@@ -1,173 +1,263 @@
-//! Makes the files of a write appear all at once, or never. See docs/stored-formats.md.
-//!
-//! A write has an id, which is in the name of each of its files. It creates `ID.started` before the
-//! first file and `ID.committed` after the last. Readers skip the files of a write that has only
-//! started, and read all others, whoever wrote them. Writers share no object, so concurrent
-//! writes never conflict.
+//! One change to a table's files. Its format is kept for good: see docs/stored-formats.md.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use datafusion::common::{Result, exec_err};
+use bytes::Bytes;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use uuid::{Uuid, Version};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::folder::{Folder, is_hidden};
-use super::manifest::{Manifest, VERSION};
-use crate::BucketSpec;
+use super::columns::{Column, SortColumn, counterpart, merged};
+use super::folder::{Folder, REQUESTS_AT_ONCE, found, split};
+use super::manifest::VERSION;
+use super::staging;
 
-const MARKERS: &str = "_bucket/writes";
-const STARTED: &str = "started";
-const COMMITTED: &str = "committed";
-
-/// The writes that had started and committed at one time.
-#[derive(Default)]
-pub(super) struct Snapshot {
-    started: HashSet<Uuid>,
-    committed: HashSet<Uuid>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Operation {
+    Append,
+    Overwrite,
+    Delete,
+    Optimize,
+    Vacuum,
+    /// The net effect of a run of commits.
+    Summary,
 }
 
-impl Snapshot {
-    /// To be taken before the table is listed: a listing is not atomic, and is sure to hold all
-    /// files only of a write that had committed when it began.
-    pub async fn take(folder: &Folder) -> Result<Self> {
-        let mut snapshot = Self::default();
-        let mut markers = folder.store.list(Some(&folder.path(MARKERS)?));
-        while let Some(marker) = markers.try_next().await? {
-            let Some(write) = write_of(&marker.location) else {
+impl Operation {
+    pub fn statement(self) -> &'static str {
+        match self {
+            Self::Append => "INSERT INTO",
+            Self::Overwrite => "INSERT OVERWRITE",
+            Self::Delete => "DELETE",
+            Self::Optimize => "OPTIMIZE",
+            Self::Vacuum => "VACUUM",
+            Self::Summary => "a summary",
+        }
+    }
+}
+
+/// A data file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// Below the table's root.
+    pub path: String,
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    /// For a file that no commit added, its time in microseconds. Its writer may use the name again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<i64>,
+}
+
+impl Entry {
+    /// This version of `object`, which no commit added.
+    pub fn unlogged(folder: &Folder, object: &ObjectMeta) -> Self {
+        // A unique name needs no time, which a copy of the folder would change.
+        let name = object.location.filename().unwrap_or_default().as_bytes();
+        let mut texts = name.windows(uuid::fmt::Hyphenated::LENGTH);
+        let is_unique = texts.any(|text| text[8] == b'-' && Uuid::try_parse_ascii(text).is_ok());
+        let modified = object.last_modified.timestamp_micros();
+        Self {
+            path: folder.relative(&object.location).to_owned(),
+            size: object.size,
+            rows: None,
+            modified: Some(if is_unique { 0 } else { modified }),
+        }
+    }
+}
+
+/// The id of a write, which is in the name of each of its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct WriteId(pub Uuid);
+
+impl TryFrom<String> for WriteId {
+    type Error = uuid::Error;
+
+    fn try_from(text: String) -> Result<Self, uuid::Error> {
+        Uuid::try_parse(&text).map(Self)
+    }
+}
+
+impl From<WriteId> for String {
+    fn from(id: WriteId) -> Self {
+        id.0.to_string()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Write {
+    pub id: WriteId,
+    /// The number of its commit, unless that is unordered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<u64>,
+    /// How each of its files is sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<SortColumn>,
+}
+
+/// What a writer must know of all files before its own. Each commit hands it on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    /// Every column that a file has had.
+    pub columns: Vec<Column>,
+    /// The partition columns, as their folders spell them.
+    pub folders: Vec<String>,
+}
+
+impl Shape {
+    /// Takes in the `written` columns. Refuses one that could not be read beside the earlier files.
+    pub fn add_columns(&mut self, written: &[Column]) -> Result<()> {
+        for column in written {
+            let known = self.columns.iter().map(|it| it.name.as_str());
+            let beside = written.iter().map(|it| it.name.as_str());
+            let Some(index) = counterpart(known, &column.name, beside) else {
+                self.columns.push(column.clone());
                 continue;
             };
-            match marker.location.extension() {
-                Some(STARTED) => snapshot.started.insert(write),
-                Some(COMMITTED) => snapshot.committed.insert(write),
-                _ => continue,
-            };
+            let known = &mut self.columns[index];
+            if known.type_name != column.type_name {
+                let Some(both) = merged(&known.field()?, &column.field()?) else {
+                    return plan_err!(
+                        "cannot write column '{}' as {}: it is {} in the table's files",
+                        column.name,
+                        column.type_name,
+                        known.type_name
+                    );
+                };
+                *known = Column::of(&both);
+            }
         }
-        Ok(snapshot)
-    }
-
-    /// Removes from `files`, a later listing, those of writes that had not committed.
-    pub async fn hide_uncommitted(
-        mut self,
-        folder: &Folder,
-        files: &mut Vec<ObjectMeta>,
-    ) -> Result<()> {
-        let uncommitted = |file: &ObjectMeta| {
-            write_of(&file.location).filter(|write| !self.committed.contains(write))
-        };
-        // Such a write started during the listing, or else its files were copied from elsewhere.
-        let is_unknown = |write: Uuid| !self.started.contains(&write);
-        if files.iter().filter_map(uncommitted).any(is_unknown) {
-            self.started = Self::take(folder).await?.started;
-        }
-        files.retain(|file| uncommitted(file).is_none_or(|write| !self.started.contains(&write)));
         Ok(())
     }
 }
 
-/// The id in the name of a file. Other engines' ids are of version 4.
-fn write_of(path: &Path) -> Option<Uuid> {
-    let name = path.filename()?.as_bytes();
-    (name.windows(uuid::fmt::Hyphenated::LENGTH))
-        .filter(|text| text[8] == b'-' && text[14] == b'8')
-        .find_map(|text| Uuid::try_parse_ascii(text).ok())
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Commit {
+    version: u64,
+    pub operation: Operation,
+    /// One, except in a summary.
+    pub writes: Vec<Write>,
+    pub shape: Shape,
+    pub add: Vec<Entry>,
+    pub remove: Vec<Entry>,
+    /// Writes that were taken for dead, and must not commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandon: Vec<WriteId>,
 }
 
-/// A write that has not committed. Dropping it deletes its files in the background.
-pub(crate) struct PendingWrite {
-    id: Uuid,
-    folder: Folder,
-    spec: BucketSpec,
-    manifest: Manifest,
-    files: Vec<Path>,
+/// Where a commit is stored.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Slot {
+    /// The place in the log that only one writer can take. The first is 1.
+    Numbered(u64),
+    /// An append to a store that cannot exclude a second writer.
+    Unordered(Uuid),
 }
 
-impl PendingWrite {
-    pub fn new(folder: Folder, spec: BucketSpec, manifest: Manifest) -> Self {
-        let id = uuid::Builder::from_bytes(Uuid::new_v4().into_bytes());
+impl Slot {
+    /// The path without an extension.
+    pub fn stem(self) -> String {
+        match self {
+            Self::Numbered(number) => format!("_bucket/log/{number:020}"),
+            Self::Unordered(id) => format!("_bucket/unordered/{id}"),
+        }
+    }
+
+    pub fn path(self) -> String {
+        self.stem() + ".json"
+    }
+
+    pub async fn read(self, folder: &Folder) -> Result<Commit> {
+        let path = self.path();
+        Commit::read(folder, &path).await?.ok_or_else(|| {
+            let root = &folder.root;
+            exec_datafusion_err!("{root}/{path} is missing, so the table's files are unknown")
+        })
+    }
+}
+
+impl Commit {
+    pub fn new(operation: Operation) -> Self {
         Self {
-            id: id.with_version(Version::Custom).into_uuid(),
-            folder,
-            spec,
-            manifest,
-            files: Vec::new(),
+            version: VERSION,
+            operation,
+            writes: Vec::new(),
+            shape: Shape::default(),
+            add: Vec::new(),
+            remove: Vec::new(),
+            abandon: Vec::new(),
         }
     }
 
-    pub fn id(&self) -> Uuid {
-        self.id
-    }
-
-    /// The path at which to write the file `relative`, whose name holds [`Self::id`].
-    pub async fn add_file(&mut self, relative: &str) -> Result<Path> {
-        if relative.split('/').any(is_hidden) {
-            return exec_err!("cannot write {relative}: readers would take it for a hidden file");
-        }
-        if self.files.is_empty() {
-            self.manifest
-                .create_or_check(&self.spec, &self.folder)
-                .await?;
-            self.mark(STARTED).await?;
-        }
-        let path = self.folder.path(relative)?;
-        self.files.push(path.clone());
-        Ok(path)
-    }
-
-    pub async fn commit(mut self) -> Result<()> {
-        if self.files.is_empty() {
-            return self
-                .manifest
-                .create_or_check(&self.spec, &self.folder)
-                .await;
-        }
-        // A request that fails or is dropped may still take effect, so the files must now stay.
-        self.files.clear();
-        let Err(error) = self.mark(COMMITTED).await else {
-            return Ok(());
+    pub async fn read(folder: &Folder, relative: &str) -> Result<Option<Self>> {
+        let path = folder.path(relative)?;
+        let Some(json) = found(folder.read(&path).await)? else {
+            return Ok(None);
         };
-        let marker = self.marker(COMMITTED)?;
-        match self.folder.store.head(&marker).await {
-            Ok(_) => Ok(()),
-            Err(_) => Err(error.context(format!(
-                "cannot commit the write; its rows are in the table only if {marker} exists"
-            ))),
+        match serde_json::from_slice::<Self>(&json) {
+            Ok(commit) if commit.version == VERSION => Ok(Some(commit)),
+            Ok(Self { version, .. }) => {
+                exec_err!("{path} has version {version}, and this release reads only {VERSION}")
+            }
+            Err(error) => exec_err!("{path} is not a valid commit: {error}"),
         }
     }
 
-    /// Deletes the files. `ID.started` stays, since a reader may have listed them already.
-    pub async fn abort(mut self) {
-        delete(self.folder.clone(), std::mem::take(&mut self.files)).await;
+    pub fn json(&self) -> Result<Bytes> {
+        let json = serde_json::to_vec(self);
+        (json.map(Into::into)).map_err(|error| DataFusionError::External(error.into()))
     }
 
-    fn marker(&self, state: &str) -> Result<Path> {
-        self.folder.path(&format!("{MARKERS}/{}.{state}", self.id))
-    }
-
-    async fn mark(&self, state: &str) -> Result<()> {
-        let content = format!("{{\"version\": {VERSION}}}\n");
-        self.folder.create(&self.marker(state)?, content).await
-    }
-}
-
-impl Drop for PendingWrite {
-    fn drop(&mut self) {
-        if !self.files.is_empty()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(delete(self.folder.clone(), std::mem::take(&mut self.files)));
+    /// Makes the folder show other engines what this commit, in `slot`, did. Any number of writers
+    /// may do so, at once or again.
+    pub async fn finish(&self, folder: &Folder, slot: Slot) -> Result<()> {
+        let mut moves = Vec::new();
+        for write in &self.writes {
+            for file in &self.add {
+                let staged = folder.path(&staging::staged(write.id.0, &file.path))?;
+                let path = folder.path(&file.path)?;
+                moves.push(async move { found(folder.store.rename(&staged, &path).await) });
+            }
         }
-    }
-}
-
-async fn delete(folder: Folder, files: Vec<Path>) {
-    let files = stream::iter(files).map(Ok).boxed();
-    let mut results = folder.store.delete_stream(files);
-    while let Some(result) = results.next().await {
-        match result {
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-            Err(error) => log::warn!("cannot delete a file of a failed write: {error}"),
+        let moves = stream::iter(moves).buffer_unordered(REQUESTS_AT_ONCE);
+        moves.try_collect::<Vec<_>>().await?;
+        self.delete_removed(folder).await?;
+        let changed = self.add.iter().chain(&self.remove);
+        let changed: Vec<_> = changed.map(|file| file.path.as_str()).collect();
+        folder.sync_folders(changed).await?;
+        let ended = self.writes.iter().map(|write| write.id);
+        for WriteId(id) in ended.chain(self.abandon.clone()).collect::<Vec<_>>() {
+            staging::clear(folder, id).await?;
         }
+        let done = folder.path(&(slot.stem() + ".done"))?;
+        folder.store.put(&done, "done".into()).await?;
+        Ok(())
+    }
+
+    async fn delete_removed(&self, folder: &Folder) -> Result<()> {
+        let (mut paths, mut unlogged, mut parents) = (Vec::new(), HashSet::new(), BTreeSet::new());
+        for file in &self.remove {
+            if file.modified.is_none() {
+                paths.push(folder.path(&file.path)?);
+            } else {
+                parents.insert(split(&file.path).0);
+                unlogged.insert((file.path.as_str(), file.size, file.modified));
+            }
+        }
+        for parent in parents {
+            let parent = folder.path(parent)?;
+            let listing = folder.store.list_with_delimiter(Some(&parent)).await?;
+            for object in listing.objects {
+                let now = Entry::unlogged(folder, &object);
+                if unlogged.contains(&(now.path.as_str(), now.size, now.modified)) {
+                    paths.push(object.location);
+                }
+            }
+        }
+        folder.delete(paths).await
     }
 }

@@ -1,18 +1,19 @@
 //! The record of a table's layout. Its format is kept for good: see docs/stored-formats.md.
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::table_schema::TableSchema;
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use object_store::{ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
+use super::columns::{Column, SortColumn, same_name, schema};
+use super::folder::{Folder, is_unsupported};
 use crate::BucketSpec;
-use crate::hash::{BucketHashes, value_type};
+use crate::hash::BucketHashes;
 
-const PATH: &str = "_bucket/manifest.json";
-pub(super) const VERSION: u64 = 1;
+pub(super) const PATH: &str = "_bucket/manifest.json";
+pub(super) const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -21,25 +22,12 @@ pub(crate) struct Manifest {
     count: u32,
     bucket_columns: Vec<Column>,
     partition_columns: Vec<Column>,
-    /// The columns in the files, as of the first write.
+    /// The columns in the files, as first declared.
     columns: Vec<Column>,
-}
-
-/// The type is parsed only where it is needed, so that no exotic column makes a table unreadable.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Column {
-    name: String,
-    #[serde(rename = "type")]
-    type_name: String,
-}
-
-impl Column {
-    fn data_type(&self) -> Result<DataType> {
-        let (name, type_name) = (&self.name, &self.type_name);
-        type_name.parse().map_err(|_| {
-            plan_datafusion_err!("{PATH} gives column '{name}' the unknown type {type_name}")
-        })
-    }
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    order: Vec<SortColumn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partition_time_zone: Option<String>,
 }
 
 /// What all versions have in common.
@@ -49,25 +37,23 @@ struct Versioned {
 }
 
 impl Manifest {
-    pub fn of(spec: &BucketSpec, columns: &TableSchema) -> Result<Self> {
-        let column = |field: &Field| Column {
-            name: field.name().clone(),
-            type_name: plain_type(field.data_type()).to_string(),
-        };
+    pub fn of(
+        spec: &BucketSpec,
+        columns: &TableSchema,
+        order: Vec<SortColumn>,
+        zone: Option<&str>,
+    ) -> Result<Self> {
         let in_files = columns.file_schema();
         let key = spec.key_indices(in_files)?.into_iter();
-        let partitions = columns.table_partition_cols().iter();
         Ok(Self {
             version: VERSION,
             hash: spec.hash().name().to_owned(),
             count: spec.count(),
-            bucket_columns: key.map(|index| column(in_files.field(index))).collect(),
-            partition_columns: partitions.map(|field| column(field)).collect(),
-            columns: in_files
-                .fields()
-                .iter()
-                .map(|field| column(field))
-                .collect(),
+            bucket_columns: key.map(|index| Column::of(in_files.field(index))).collect(),
+            partition_columns: Column::all(columns.table_partition_cols()),
+            columns: Column::all(in_files.fields()),
+            order,
+            partition_time_zone: zone.map(str::to_owned),
         })
     }
 
@@ -85,16 +71,16 @@ impl Manifest {
         };
         let damaged = |error| plan_datafusion_err!("{path} is not a valid manifest: {error}");
         let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return plan_err!(
-                "{path} has version {version}, and this release reads only version {VERSION}"
+                "{path} has version {version}, and this release reads versions 1 to {VERSION}"
             );
         }
         Ok(Some(serde_json::from_slice(&bytes).map_err(damaged)?))
     }
 
     /// Refuses a partition of a table that has a manifest: a write there, and a read at the table's
-    /// root, would look for commit markers in different places.
+    /// root, would look for commits in different places.
     pub async fn refuse_partition(folder: &Folder) -> Result<()> {
         let mut above = folder.clone();
         while above.root.filename().is_some_and(|name| name.contains('=')) {
@@ -111,24 +97,50 @@ impl Manifest {
         Ok(())
     }
 
-    /// Stores this manifest, unless `folder` has one. That one must then describe the same layout.
-    pub(super) async fn create_or_check(&self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
-        let mut stored = Self::read(folder).await?;
-        if stored.is_none() {
-            let json = serde_json::to_string_pretty(self);
-            let json = json.map_err(|error| DataFusionError::External(error.into()))?;
-            let created = folder.create(&folder.path(PATH)?, json + "\n").await;
-            // Another writer may have come first, and stores report that in different ways.
-            stored = Self::read(folder).await?;
-            if stored.is_none() {
-                return created;
+    /// Stores this manifest unless `folder` has one, and gives the one that it has then.
+    pub async fn create(&self, folder: &Folder) -> Result<Self> {
+        let created = match self.put(folder, PutMode::Create).await {
+            Err(error) if is_unsupported(&error) && Self::read(folder).await?.is_none() => {
+                self.put(folder, PutMode::Overwrite).await
             }
+            result => result,
+        };
+        // Another writer may have come first, and stores report that in different ways.
+        match Self::read(folder).await? {
+            Some(stored) => Ok(stored),
+            None => created.map(|()| self.clone()),
         }
-        let Some(stored) = stored else { return Ok(()) };
-        stored.check_layout(self, spec, folder)?;
-        for (old, new) in stored.partition_columns.iter().zip(&self.partition_columns) {
+    }
+
+    /// Takes this stored manifest to the current version, which earlier releases refuse.
+    pub(super) async fn upgrade(&self, declared: &Self, folder: &Folder) -> Result<()> {
+        if self.version == VERSION {
+            return Ok(());
+        }
+        let upgraded = Self {
+            version: VERSION,
+            order: declared.order.clone(),
+            partition_time_zone: declared.partition_time_zone.clone(),
+            ..self.clone()
+        };
+        upgraded.put(folder, PutMode::Overwrite).await
+    }
+
+    async fn put(&self, folder: &Folder, mode: PutMode) -> Result<()> {
+        let json = serde_json::to_string_pretty(self);
+        let json = json.map_err(|error| DataFusionError::External(error.into()))?;
+        folder.put(PATH, (json + "\n").into(), mode).await
+    }
+
+    /// Refuses a writer that has `declared` a partition column in another type.
+    pub(super) fn check_partition_types(&self, declared: &Self) -> Result<()> {
+        for (old, new) in self
+            .partition_columns
+            .iter()
+            .zip(&declared.partition_columns)
+        {
             // A column that is recorded as text can read any folder's name.
-            if old.data_type()? != new.data_type()? && old.data_type()? != DataType::Utf8 {
+            if ![new.field()?.data_type(), &DataType::Utf8].contains(&old.field()?.data_type()) {
                 return plan_err!(
                     "cannot write partition column '{}' as {}: {PATH} records {}",
                     new.name,
@@ -143,16 +155,18 @@ impl Manifest {
     /// Refuses the layout `declared`, whose spec is `spec`, if it differs from this one.
     pub fn check_layout(&self, declared: &Self, spec: &BucketSpec, folder: &Folder) -> Result<()> {
         let hashes_alike = |(a, b): (&Column, &Column)| {
-            let types = a.data_type().ok().zip(b.data_type().ok());
+            let types = a.field().ok().zip(b.field().ok());
             a.type_name == b.type_name
-                || types.is_some_and(|(a, b)| spec.hash().hashes_alike(&a, &b))
+                || types
+                    .is_some_and(|(a, b)| spec.hash().hashes_alike(a.data_type(), b.data_type()))
         };
         let mut key = self.bucket_columns.iter().zip(&declared.bucket_columns);
         if self.hash == declared.hash
             && self.count == declared.count
-            && names(&self.bucket_columns) == names(&declared.bucket_columns)
+            && same_names(&self.bucket_columns, &declared.bucket_columns)
             && key.all(hashes_alike)
-            && self.partition_names() == declared.partition_names()
+            && same_names(&self.partition_columns, &declared.partition_columns)
+            && (self.zone().zip(declared.zone())).is_none_or(|(a, b)| a == b)
         {
             return Ok(());
         }
@@ -175,11 +189,19 @@ impl Manifest {
     }
 
     pub fn partition_schema(&self) -> Result<Schema> {
-        schema(&self.partition_columns)
+        schema(&self.partition_columns).map_err(|error| error.context(PATH))
     }
 
     pub fn file_schema(&self) -> Result<Schema> {
-        schema(&self.columns)
+        schema(&self.columns).map_err(|error| error.context(PATH))
+    }
+
+    pub fn order(&self) -> &[SortColumn] {
+        &self.order
+    }
+
+    pub fn zone(&self) -> Option<&str> {
+        self.partition_time_zone.as_deref()
     }
 
     fn describe(&self) -> String {
@@ -194,17 +216,14 @@ impl Manifest {
         );
         match self.partition_names().join(", ") {
             partitions if partitions.is_empty() => buckets,
-            partitions => format!("{buckets}, partitioned by {partitions}"),
+            partitions => {
+                let zone = self.zone().map(|zone| format!(" in the time zone {zone}"));
+                format!(
+                    "{buckets}, partitioned by {partitions}{}",
+                    zone.unwrap_or_default()
+                )
+            }
         }
-    }
-}
-
-/// `data_type` without the choices that only matter in memory.
-pub(crate) fn plain_type(data_type: &DataType) -> DataType {
-    match value_type(data_type) {
-        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
-        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
-        other => other.clone(),
     }
 }
 
@@ -217,13 +236,10 @@ async fn is_unlisted(folder: &Folder, path: &Path) -> bool {
     listing.is_ok_and(|listing| listing.objects.iter().all(|it| it.location != *path))
 }
 
-fn schema(columns: &[Column]) -> Result<Schema> {
-    let field = |column: &Column| Ok(Field::new(&column.name, column.data_type()?, true));
-    Ok(Schema::new(
-        columns.iter().map(field).collect::<Result<Vec<_>>>()?,
-    ))
-}
-
 fn names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| column.name.clone()).collect()
+}
+
+fn same_names(a: &[Column], b: &[Column]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_name(&a.name, &b.name))
 }

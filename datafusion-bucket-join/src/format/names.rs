@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::partitions::escape;
 use crate::BucketSpec;
-use crate::hash::{HiveV1, HiveV2, Iceberg, Spark};
+use crate::hash::{HiveV1, HiveV1Varchar, HiveV2, Iceberg, Spark};
 
 /// The engine whose file names and Parquet types a table follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,8 @@ impl Engine {
     pub fn of(spec: &BucketSpec) -> Self {
         match spec.hash().as_ref() as &dyn Any {
             hash if hash.is::<Spark>() => Self::Spark,
-            hash if hash.is::<HiveV1>() || hash.is::<HiveV2>() => Self::Hive,
+            hash if hash.is::<HiveV1>() || hash.is::<HiveV1Varchar>() => Self::Hive,
+            hash if hash.is::<HiveV2>() => Self::Hive,
             hash if hash.is::<Iceberg>() => Self::Iceberg,
             _ => Self::Other,
         }
@@ -104,22 +105,48 @@ fn within_count(spec: &BucketSpec, bucket: u64) -> Result<u32> {
 
 /// `20180102_030405_00641_x1y2z_bucket-00003`, from Trino's early versions.
 fn presto(name: &str) -> Option<u64> {
-    let (_, rest) = name.split_once("_bucket-")?;
+    let (query, rest) = name.split_once("_bucket-")?;
+    let [date, time, counter, _] = query.split('_').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    digits(date, 8)
+        .and(digits(time, 6))
+        .and(digits(counter, 5))?;
     number(rest.split(['-', '_', '.']).next()?)
 }
 
-/// `000003_0`, then anything. Trino starts an unbucketed file's name with a date, which is longer.
+/// `000003_0`, then anything. Spark puts `00003_0_` before a name of its own.
 fn hive(name: &str) -> Option<u64> {
     let (bucket, rest) = name.split_once('_')?;
     number(rest.split(['-', '_', '.']).next()?)?;
-    number(bucket).filter(|_| bucket.len() <= 6)
+    digits(bucket, 6).or_else(|| digits(bucket, 5).filter(|_| rest.starts_with("0_part-")))
 }
 
-/// `ANYTHING_00003`, then any extensions. The number of a `_copy_N` is no bucket.
+/// `part-00000-ID_00003`, then any extensions. The number of a `_copy_N` is no bucket.
 fn spark(name: &str) -> Option<u64> {
-    let name = name.split("_copy_").next()?;
-    let (_, rest) = name.rsplit_once('_')?;
-    number(rest.split('.').next()?)
+    let name = name.split("_copy_").next()?.strip_prefix("part-")?;
+    let (task, rest) = name.strip_prefix("r-").unwrap_or(name).split_once('-')?;
+    number(task).filter(|_| task.len() >= 5)?;
+    digits(rest.rsplit_once('_')?.1.split('.').next()?, 5)
+}
+
+/// Whether `name` is that of a folder in which a transactional Hive table keeps its changes.
+pub(super) fn is_hive_acid(name: &str) -> bool {
+    let mut prefixes = ["base_", "delta_", "delete_delta_"].into_iter();
+    let rest = prefixes.find_map(|prefix| name.strip_prefix(prefix));
+    rest.and_then(|rest| digits(rest.split('_').next()?, 7))
+        .is_some()
+}
+
+/// The id of our write in the `name` of a file. Other engines' ids are of version 4.
+pub(super) fn write_of(name: &str) -> Option<Uuid> {
+    (name.as_bytes().windows(uuid::fmt::Hyphenated::LENGTH))
+        .filter(|text| text[8] == b'-' && text[14] == b'8')
+        .find_map(|text| Uuid::try_parse_ascii(text).ok())
+}
+
+fn digits(text: &str, count: usize) -> Option<u64> {
+    number(text).filter(|_| text.len() == count)
 }
 
 fn number(text: &str) -> Option<u64> {
@@ -153,6 +180,10 @@ mod tests {
             ("part-00000-ID-c000_copy_1.snappy.parquet", None),
             ("00000-3-ID.parquet", None),
             ("data_+1.parquet", None),
+            ("data_0.parquet", None),
+            ("export_00003.parquet", None),
+            ("2024_01.parquet", None),
+            ("part-0_3.parquet", None),
         ] {
             let found = bucket_of_file(&spec, &name.replace("ID", id));
             assert_eq!(found.ok(), bucket, "{name}");

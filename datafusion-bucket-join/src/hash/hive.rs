@@ -20,6 +20,11 @@ const ANY_DECIMAL: KeyType = KeyType::Decimal {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HiveV1;
 
+/// `hive-v1-varchar`: `hive-v1` for a key whose text columns are `VARCHAR(n)` in Hive. Hive starts
+/// their hash from 1, and that of a `STRING` from 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HiveV1Varchar;
+
 /// `hive-v2`: Murmur3 over big-endian values, the default since Hive 3. Its writers disagree on
 /// binary and timestamps, so those are refused.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,6 +105,53 @@ impl ValueHash for HiveV1 {
             .fold(0, combine)
             .wrapping_mul(unscaled.signum() as u32);
         combine(state, combine(digits, scale.into()))
+    }
+}
+
+impl BucketHash for HiveV1Varchar {
+    fn name(&self) -> &str {
+        "hive-v1-varchar"
+    }
+
+    fn accepts(&self, key: &DataType) -> bool {
+        HiveV1.accepts(key)
+    }
+
+    fn assign(&self, keys: &[ArrayRef], count: u32, buckets: &mut [u32]) -> Result<()> {
+        hash_rows(self, keys, buckets).map(|()| take_remainders_without_sign(buckets, count))
+    }
+
+    fn hashes_alike(&self, a: &DataType, b: &DataType) -> bool {
+        HiveV1.hashes_alike(a, b)
+    }
+
+    fn is_remainder(&self) -> bool {
+        true
+    }
+}
+
+impl ValueHash for HiveV1Varchar {
+    const SEED: u32 = 0;
+
+    fn null(state: u32) -> u32 {
+        HiveV1::null(state)
+    }
+
+    fn int32(state: u32, value: i32) -> u32 {
+        HiveV1::int32(state, value)
+    }
+
+    fn int64(state: u32, value: i64) -> u32 {
+        HiveV1::int64(state, value)
+    }
+
+    fn bytes(state: u32, value: &[u8]) -> u32 {
+        let signed = value.iter().map(|&byte| byte as i8 as u32);
+        combine(state, signed.fold(1, combine))
+    }
+
+    fn decimal(state: u32, unscaled: i128, precision: u8, scale: u8) -> u32 {
+        HiveV1::decimal(state, unscaled, precision, scale)
     }
 }
 

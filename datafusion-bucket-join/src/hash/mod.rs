@@ -18,7 +18,7 @@ use datafusion::common::Result;
 
 pub(crate) use datafusion_joins_common::cast::value_type;
 pub use doris::Doris;
-pub use hive::{HiveV1, HiveV2};
+pub use hive::{HiveV1, HiveV1Varchar, HiveV2};
 pub use iceberg::Iceberg;
 pub(crate) use key_type::decoded;
 pub use registry::BucketHashes;

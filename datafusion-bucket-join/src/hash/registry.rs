@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::prelude::SessionConfig;
 
-use super::{BucketHash, Doris, HiveV1, HiveV2, Iceberg, Spark};
+use super::{BucketHash, Doris, HiveV1, HiveV1Varchar, HiveV2, Iceberg, Spark};
 
-/// The hashes that `bucket.hash` can name. The default has the five built in.
+/// The hashes that `bucket.hash` can name. The default has those built in.
 ///
 /// To use a hash of your own from SQL, give the session
 /// `SessionConfig::with_extension(Arc::new(BucketHashes::default().with(hash)?))`.
@@ -19,6 +19,7 @@ impl Default for BucketHashes {
         Self(vec![
             Arc::new(Spark),
             Arc::new(HiveV1),
+            Arc::new(HiveV1Varchar),
             Arc::new(HiveV2),
             Arc::new(Iceberg),
             Arc::new(Doris),

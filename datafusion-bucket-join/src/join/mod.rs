@@ -24,5 +24,6 @@ mod planning;
 
 use crate::scan::UnusedLayout;
 pub use exec::{BucketAggregateExec, BucketExchangeExec, BucketRoute, Pairing};
+pub(crate) use layout::source_column;
 pub use layout::{Placement, Side};
 pub use planning::{Replicator, use_bucket_joins, use_bucket_joins_across};

@@ -5,11 +5,15 @@
 //!
 //! [pinned]: BucketScanExec::pinned
 
+mod checks;
+mod letter_case;
 mod plan;
+mod reader;
 mod unused;
 mod verify;
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
@@ -26,19 +30,36 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_joins_common::node::{BucketLayout, NodeProperties};
 use object_store::path::Path;
 
+use crate::table::Seen;
 use crate::{BucketJoinConfig, BucketSpec};
+pub use checks::UnreadFile;
+pub(crate) use reader::{unreadable, with_table_readers};
 pub use unused::UnusedLayout;
-pub(crate) use verify::{Extent, Verifier};
+pub(crate) use verify::{ColumnReader, Extent, Verifier, refuse_misplaced};
 
 /// Scans the Parquet files of a bucketed table, and knows the bucket of each.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct BucketScanExec {
     /// Always a [`FileScanConfig`] over a [`ParquetSource`].
     inner: DataSourceExec,
     file_buckets: Arc<HashMap<Path, u32>>,
+    foreign_files: Arc<HashSet<Path>>,
+    unread_files: Arc<[UnreadFile]>,
     verifier: Arc<Verifier>,
+    first_check: Arc<checks::FirstCheck>,
     groups: Option<Arc<[Vec<u32>]>>,
     unused_layout: Option<UnusedLayout>,
+    /// The table as the scan found it, for a statement that overwrites the table with these rows.
+    pub(crate) seen: Option<Arc<Seen>>,
+}
+
+impl fmt::Debug for BucketScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        (f.debug_struct("BucketScanExec").field("spec", self.spec()))
+            .field("groups", &self.groups)
+            .field("inner", &self.inner)
+            .finish_non_exhaustive()
+    }
 }
 
 /// What a [`BucketScanExec`] holds besides its stock scan.
@@ -48,6 +69,10 @@ pub struct BucketScanParts {
     pub spec: BucketSpec,
     /// The bucket of each file.
     pub file_buckets: HashMap<Path, u32>,
+    /// The files that others wrote, whose rows are checked.
+    pub foreign_files: HashSet<Path>,
+    /// Such files that were left out when the scan was pinned.
+    pub unread_files: Vec<UnreadFile>,
     /// The buckets that each partition reads, if the scan is pinned.
     pub groups: Option<Vec<Vec<u32>>>,
 }
@@ -56,12 +81,17 @@ impl BucketScanExec {
     pub(crate) fn try_new(
         scan: &dyn ExecutionPlan,
         file_buckets: HashMap<Path, u32>,
+        foreign_files: HashSet<Path>,
         verifier: Arc<Verifier>,
     ) -> Result<Self> {
         let scan = Self {
             inner: parquet_scan(scan)?,
             file_buckets: Arc::new(file_buckets),
+            foreign_files: Arc::new(foreign_files),
+            unread_files: Arc::default(),
             verifier,
+            first_check: Arc::default(),
+            seen: None,
             groups: None,
             unused_layout: None,
         };
@@ -77,9 +107,11 @@ impl BucketScanExec {
 
     /// Rebuilds a scan from its [`Self::stock_scan`] and its [`Self::parts`].
     pub fn from_parts(scan: &dyn ExecutionPlan, parts: BucketScanParts) -> Result<Self> {
-        let stock = parquet_scan(scan)?;
-        let verifier = Verifier::try_new(parts.spec, config_of(&stock).file_schema())?;
-        let scan = Self::try_new(scan, parts.file_buckets, Arc::new(verifier))?;
+        let stock = with_table_readers(config_of(&parquet_scan(scan)?).clone());
+        let verifier = Arc::new(Verifier::try_new(parts.spec, stock.file_schema())?);
+        let stock = DataSourceExec::from(stock);
+        let mut scan = Self::try_new(&stock, parts.file_buckets, parts.foreign_files, verifier)?;
+        scan.unread_files = parts.unread_files.into();
         Ok(match parts.groups {
             Some(groups) => scan.regrouped(groups),
             None => scan,
@@ -89,8 +121,13 @@ impl BucketScanExec {
     /// What this scan holds besides its [`Self::stock_scan`].
     pub fn parts(&self) -> BucketScanParts {
         let entry = |file: &PartitionedFile| (file.path().clone(), self.bucket_of(file));
+        let foreign = self
+            .files()
+            .filter_map(|it| self.foreign_files.get(it.path()));
         BucketScanParts {
             spec: self.spec().clone(),
+            foreign_files: foreign.cloned().collect(),
+            unread_files: self.unread_files.to_vec(),
             file_buckets: self.files().map(entry).collect(),
             groups: self.groups().map(<[_]>::to_vec),
         }
@@ -208,7 +245,17 @@ impl BucketScanExec {
         if !buckets.is_empty() {
             config = config.with_statistics(self.config().statistics().to_inexact());
         }
+        let left_out = buckets.values().flatten();
+        let left_out = left_out.filter(|file| self.foreign_files.contains(file.path()));
+        let unread = left_out.map(|file| UnreadFile {
+            object: file.object_meta.clone(),
+            bucket: self.bucket_of(file),
+            // A scan is pinned a second time only to divide it among tasks.
+            is_read_elsewhere: self.groups.is_some(),
+        });
         Self {
+            unread_files: self.unread_files.iter().cloned().chain(unread).collect(),
+            first_check: Arc::default(),
             inner: config.build().into(),
             groups: Some(groups.into()),
             ..self.clone()

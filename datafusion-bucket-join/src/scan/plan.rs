@@ -13,16 +13,13 @@ use datafusion::physical_plan::filter_pushdown::{
 };
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, ReplaceChildrenOptions,
     SortOrderPushdownResult, StatisticsArgs,
 };
 use datafusion_joins_common::Plan;
-use futures::{StreamExt, TryStreamExt, future, stream};
 
-use super::{BucketScanExec, Extent};
-use crate::BucketJoinConfig;
+use super::BucketScanExec;
 
 impl DisplayAs for BucketScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -85,23 +82,7 @@ impl ExecutionPlan for BucketScanExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let rows = self.inner.execute(partition, context.clone())?;
-        let verify = BucketJoinConfig::of(context.session_config().options()).verify;
-        let Some(extent) = Extent::of(verify).filter(|_| self.groups.is_some()) else {
-            return Ok(rows);
-        };
-        let files = self.config().file_groups[partition].iter();
-        let files = files.map(|file| (file, self.bucket_of(file)));
-        let check = self.verifier.check(self.config(), files, extent, context);
-        // The check's requests overlap the scan's, but no row gets out before it has passed.
-        let checked = async move {
-            let mut rows = rows;
-            let first = async { Ok(rows.next().await) };
-            let ((), first) = future::try_join(check, first).await?;
-            let rest = first.is_some().then_some(rows);
-            Result::<_>::Ok(stream::iter(first).chain(stream::iter(rest).flatten()))
-        };
-        let rows = stream::once(checked).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+        Ok(self.checked(rows, partition, context))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -12,6 +12,7 @@ use datafusion::logical_expr::Expr;
 use object_store::ObjectMeta;
 
 use crate::BucketSpec;
+use crate::format::{DataFile, Origin};
 
 /// A Parquet file, all of whose rows are in one bucket.
 #[derive(Clone, Debug)]
@@ -61,12 +62,12 @@ pub(super) fn objects(files: &[BucketFile]) -> Vec<&ObjectMeta> {
     objects.filter(|object| object.size > 0).collect()
 }
 
-/// Checks what a catalog said, and gives each file with its bucket.
+/// Checks what a catalog said.
 pub(super) fn accept(
     files: Vec<BucketFile>,
     spec: &BucketSpec,
     partition_columns: &Fields,
-) -> Result<Vec<(PartitionedFile, u32)>> {
+) -> Result<Vec<DataFile>> {
     let mut seen = HashSet::new();
     let mut accepted = Vec::with_capacity(files.len());
     for file in files.into_iter().filter(|file| file.object.size > 0) {
@@ -93,7 +94,11 @@ pub(super) fn accept(
             .collect::<Result<_>>()
             .map_err(|error| error.context(format!("a partition value of {path}")))?;
         let parquet = PartitionedFile::new_from_meta(file.object).with_partition_values(values);
-        accepted.push((parquet, file.bucket));
+        accepted.push(DataFile {
+            file: parquet,
+            bucket: file.bucket,
+            origin: Origin::Foreign,
+        });
     }
     Ok(accepted)
 }

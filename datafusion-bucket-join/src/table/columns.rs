@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::physical_plan::wrap_partition_type_in_dict;
 use datafusion::datasource::table_schema::TableSchema;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,66 +11,66 @@ use object_store::ObjectMeta;
 
 use super::footers::Footers;
 use crate::BucketSpec;
-use crate::format::{ListedFile, plain_type};
+use crate::format::ListedFile;
+use crate::format::columns::{counterpart, find, merged, same_name};
 
 /// The union of the columns of `objects`.
 ///
 /// DataFusion's own inference wants equal types. Writers differ in how they encode one type, so it
-/// would refuse a table to which two engines have added.
-pub(super) async fn infer(footers: &Footers<'_>, objects: &[&ObjectMeta]) -> Result<Schema> {
+/// would refuse a table to which two engines have added. Where the types do differ, a `declared`
+/// one is taken.
+pub(super) async fn infer(
+    footers: &Footers<'_>,
+    objects: &[&ObjectMeta],
+    declared: Option<&Schema>,
+) -> Result<Schema> {
     let schemas: Vec<_> = objects.iter().map(|it| footers.schema(it)).collect();
     let mut schemas = stream::iter(schemas).buffered(footers.concurrency());
-    let mut union: Option<Vec<Field>> = None;
+    let (mut union, mut last): (Vec<Field>, Option<SchemaRef>) = (Vec::new(), None);
     for object in objects {
         let Some(schema) = schemas.try_next().await? else {
             break;
         };
-        let fields = schema.fields().iter().map(|field| field.as_ref().clone());
-        let Some(union) = &mut union else {
-            union = Some(fields.collect());
+        let is_first = last.is_none();
+        if last.replace(schema.clone()).as_ref() == Some(&schema) {
             continue;
-        };
-        for known in union.iter_mut() {
-            match schema.fields().find(known.name()) {
-                Some((_, field)) => merge(known, field, object)?,
-                None => known.set_nullable(true),
-            }
         }
-        let new: Vec<_> = fields
-            .filter(|field| union.iter().all(|known| known.name() != field.name()))
-            .collect();
-        union.extend(new.into_iter().map(|field| field.with_nullable(true)));
-    }
-    Ok(Schema::new(union.unwrap_or_default()))
-}
-
-fn merge(known: &mut Field, field: &Field, object: &ObjectMeta) -> Result<()> {
-    known.set_nullable(known.is_nullable() || field.is_nullable());
-    let mut merged = known.clone();
-    match (known.data_type().clone(), field.data_type()) {
-        (a, b) if a == *b => {}
-        (DataType::Timestamp(a, zone), DataType::Timestamp(b, other_zone)) => {
-            let zone = zone.or_else(|| other_zone.clone());
-            known.set_data_type(DataType::Timestamp(a.max(*b), zone));
+        for known in &mut union {
+            known
+                .set_nullable(known.is_nullable() || find(schema.fields(), known.name()).is_none());
         }
-        _ if merged.try_merge(field).is_ok() => *known = merged,
-        (a, b) if DFSchema::datatype_is_logically_equal(&a, b) => {}
-        (a, b) => {
-            return plan_err!(
-                "column '{}' is {b} in {}, but {a} in other files. Declare the table's columns",
-                field.name(),
-                object.location
-            );
+        for field in schema.fields() {
+            let known = union.iter().map(|it| it.name().as_str());
+            let beside = schema.fields().iter().map(|it| it.name().as_str());
+            let Some(index) = counterpart(known, field.name(), beside) else {
+                union.push(Field::clone(field).with_nullable(field.is_nullable() || !is_first));
+                continue;
+            };
+            let as_declared = declared.map(|it| find(it.fields(), field.name()));
+            union[index] = match (merged(&union[index], field), as_declared) {
+                (Some(both), _) => both,
+                (None, Some(Some(declared))) => Field::clone(declared),
+                (None, Some(None)) => continue,
+                (None, None) => {
+                    return plan_err!(
+                        "column '{}' is {} in {}, but {} in other files. Declare the table's columns",
+                        field.name(),
+                        field.data_type(),
+                        object.location,
+                        union[index].data_type()
+                    );
+                }
+            };
         }
     }
-    Ok(())
+    Ok(Schema::new(union))
 }
 
 /// The columns that only folders hold. Iceberg keeps a partition's column in its files too.
 pub(super) fn infer_partitions(files: &[ListedFile], in_files: &Schema) -> Vec<String> {
-    let mut names = Vec::new();
+    let mut names: Vec<String> = Vec::new();
     for (name, _) in files.iter().flat_map(|file| &file.partition) {
-        if !names.contains(name) && in_files.fields().find(name).is_none() {
+        if !names.iter().any(|it| same_name(it, name)) && find(in_files.fields(), name).is_none() {
             names.push(name.clone());
         }
     }
@@ -86,20 +86,21 @@ pub(super) fn split(
 ) -> Result<TableSchema> {
     let mut partition_fields = Vec::new();
     for (position, name) in partitions.iter().enumerate() {
-        if partitions[..position].contains(name) {
+        if partitions[..position].iter().any(|it| same_name(it, name)) {
             return plan_err!("partition column '{name}' is named twice");
         }
-        let known = schema.fields().find(name);
-        let data_type = (known.map(|(_, field)| field.data_type().clone()))
+        let known = find(schema.fields(), name);
+        let data_type = (known.map(|field| field.data_type().clone()))
             .or_else(|| otherwise(name))
             .ok_or_else(|| {
                 plan_datafusion_err!("partition column '{name}' is not among the table's columns")
             })?;
+        let name = known.map_or(name, |field| field.name());
         partition_fields.push(Arc::new(Field::new(name, data_type, true)));
     }
     let fields = schema.fields().iter();
     let in_files: Vec<_> = (fields
-        .filter(|field| !partitions.contains(field.name()))
+        .filter(|field| partition_fields.iter().all(|it| it.name() != field.name()))
         .cloned())
     .collect();
     let in_files = Schema::new_with_metadata(in_files, schema.metadata().clone());
@@ -117,36 +118,11 @@ pub(super) fn resolve(spec: &BucketSpec, columns: &TableSchema) -> Result<Bucket
     let fields = columns.table_schema().fields();
     let mut names = Vec::new();
     for name in spec.columns() {
-        let all = fields.iter().map(|field| field.name());
-        let alike: Vec<_> = all.filter(|it| it.eq_ignore_ascii_case(name)).collect();
-        let name = if let [only] = alike[..] { only } else { name };
+        let name = find(fields, name).map_or(name, |field| field.name());
         if columns.table_partition_cols().find(name).is_some() {
             return plan_err!("'{name}' cannot be both a partition column and a bucket column");
         }
         names.push(name);
     }
     BucketSpec::try_new(names, spec.count(), spec.hash().clone())
-}
-
-/// Refuses to add files of `schema` beside `object`, if the two could not be read as one table.
-pub(super) async fn check_addition(
-    footers: &Footers<'_>,
-    object: &ObjectMeta,
-    schema: &Schema,
-) -> Result<()> {
-    let plain = |field: &Field| field.clone().with_data_type(plain_type(field.data_type()));
-    for stored in footers.schema(object).await?.fields() {
-        if let Some((_, declared)) = schema.fields().find(stored.name())
-            && merge(&mut plain(declared), &plain(stored), object).is_err()
-        {
-            return plan_err!(
-                "cannot write column '{}' as {}: it is {} in {}",
-                stored.name(),
-                declared.data_type(),
-                stored.data_type(),
-                object.location
-            );
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,7 @@ use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
 
-use super::{BucketedTable, Ddl};
+use super::{BucketedTable, BucketedTableBuilder, Ddl};
 use crate::BucketSpec;
 use crate::format::{Folder, Manifest};
 use crate::hash::BucketHashes;
@@ -21,6 +21,7 @@ use crate::hash::BucketHashes;
 const FORMAT: &str = "PARQUET";
 const PREFIX: &str = "bucket.";
 const OPTIONS: [&str; 3] = ["bucket.columns", "bucket.count", "bucket.hash"];
+const ZONE: &str = "bucket.partition_time_zone";
 
 /// Opens bucketed tables, and leaves other Parquet tables to the factory that it replaced.
 #[derive(Debug)]
@@ -51,9 +52,8 @@ impl TableProviderFactory for BucketedTableFactory {
         state: &dyn Session,
         command: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
-        let (ours, others): (HashMap<_, _>, HashMap<_, _>) =
-            (command.options.clone().into_iter()).partition(|(key, _)| key.starts_with(PREFIX));
-        if ours.is_empty() && !has_manifest(state, command).await? {
+        let is_declared = command.options.keys().any(|key| is_bucket_option(key));
+        if !is_declared && !has_manifest(state, command).await? {
             return self.others.create(state, command).await;
         }
         let [location] = &command.locations[..] else {
@@ -62,32 +62,31 @@ impl TableProviderFactory for BucketedTableFactory {
         if command.unbounded {
             return plan_err!("a bucketed table cannot be UNBOUNDED");
         }
-        let mut options = state.default_table_options();
-        options.set_config_format(ConfigFileType::PARQUET);
-        options.alter_with_string_hash_map(&others)?;
-
         let declared = command.schema.inner();
         let partitions = command.table_partition_cols.iter();
-        let mut builder = BucketedTable::builder(location)
-            .with_parquet_options(options.parquet)
+        let mut builder = builder(state, location, &command.options)?
             .with_partition_columns(partitions.map(|name| column_name(name, declared)));
-        if !ours.is_empty() {
-            builder = builder.with_spec(spec(&ours, &BucketHashes::of(state.config()))?);
-        }
         if !declared.fields().is_empty() {
             builder = builder.with_schema(declared.clone());
         }
         for order in &command.order_exprs {
             builder = builder.with_sort_order(order.clone());
         }
-        let mut table = builder.open(state).await?;
+        let (mut table, is_new) = builder.open_and_tell_if_new(state).await?;
+        // Someone who may only read can still wait for another engine's first rows.
+        if is_new && let Err(error) = table.log.create_manifest(&table.folder(state)?).await {
+            log::warn!(
+                "{} will not outlast the session while it is empty: {error}",
+                command.name
+            );
+        }
 
         // Constraints refer to columns by position, and the partition columns have moved.
         let positions: Vec<_> = (table.schema().fields().iter())
             .map(|field| declared.index_of(field.name()).unwrap_or(usize::MAX))
             .collect();
         table.ddl = Ddl {
-            definition: command.definition.clone(),
+            definition: Some(table.definition(&command.name, location)),
             constraints: command.constraints.project(&positions).unwrap_or_default(),
             column_defaults: command.column_defaults.clone(),
         };
@@ -95,8 +94,33 @@ impl TableProviderFactory for BucketedTableFactory {
     }
 }
 
+pub(super) fn is_bucket_option(key: &str) -> bool {
+    key.starts_with(PREFIX)
+}
+
+/// The table at `location`, with what a statement's `options` say of it.
+pub(super) fn builder(
+    state: &dyn Session,
+    location: &str,
+    options: &HashMap<String, String>,
+) -> Result<BucketedTableBuilder> {
+    let (mut ours, others): (HashMap<_, _>, HashMap<_, _>) =
+        (options.clone().into_iter()).partition(|(key, _)| is_bucket_option(key));
+    let mut options = state.default_table_options();
+    options.set_config_format(ConfigFileType::PARQUET);
+    options.alter_with_string_hash_map(&others)?;
+    let mut builder = BucketedTable::builder(location).with_parquet_options(options.parquet);
+    if let Some(zone) = ours.remove(ZONE) {
+        builder = builder.with_partition_time_zone(zone);
+    }
+    if !ours.is_empty() {
+        builder = builder.with_spec(spec(&ours, &BucketHashes::of(state.config()))?);
+    }
+    Ok(builder)
+}
+
 /// DataFusion hands on a partition column as it was typed, but normalises the declared columns.
-fn column_name(typed: &str, declared: &Schema) -> String {
+pub(super) fn column_name(typed: &str, declared: &Schema) -> String {
     let normalised = Column::from_qualified_name(typed).name;
     let is_declared = |name| declared.fields().find(name).is_some();
     match typed.starts_with(['"', '`']) || (is_declared(&normalised) && !is_declared(typed)) {
@@ -123,7 +147,7 @@ async fn has_manifest(state: &dyn Session, command: &CreateExternalTable) -> Res
 fn spec(options: &HashMap<String, String>, hashes: &BucketHashes) -> Result<BucketSpec> {
     let all = OPTIONS.join(", ");
     if let Some(key) = options.keys().find(|key| !OPTIONS.contains(&key.as_str())) {
-        return plan_err!("there is no option {key}; there are {all}");
+        return plan_err!("there is no option {key}; there are {all} and {ZONE}");
     }
     let [columns, count, hash] = OPTIONS.map(|key| {
         let missing = || plan_datafusion_err!("{key} is missing; a bucketed table needs {all}");

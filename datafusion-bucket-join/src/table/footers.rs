@@ -5,16 +5,22 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::Result;
-use datafusion::datasource::file_format::FileFormat;
+use datafusion::common::stats::Precision;
+use datafusion::common::{DataFusionError, Result, Statistics, internal_datafusion_err};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::file_format::{FileFormat, FileMeta};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::cache::cache_manager::{
     CachedFileMetadata, SchemaFingerprint, TableScopedPath,
 };
+use futures::{StreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore};
+
+use crate::format::columns::counterpart;
+use crate::format::{DataFile, Origin, staging};
+use crate::scan;
 
 /// Drops the cached footer at the path of `object`, if it is of another version.
 pub(super) fn forget_if_stale(state: &dyn Session, object: &ObjectMeta) {
@@ -42,15 +48,93 @@ impl Footers<'_> {
         forget_if_stale(self.state, object);
         let objects = std::slice::from_ref(object);
         let schema = self.format.infer_schema(self.state, &self.store, objects);
-        schema
+        schema.await.map_err(|error| unreadable(object, error))
+    }
+
+    /// [`Self::schema`], with the writer's keys and values, and with INT96 as nanoseconds.
+    pub async fn raw_schema(&self, object: &ObjectMeta) -> Result<SchemaRef> {
+        let mut options = self.format.options().clone();
+        (options.global.skip_metadata, options.global.coerce_int96) = (false, None);
+        let footers = Footers {
+            state: self.state,
+            store: self.store.clone(),
+            format: &ParquetFormat::new().with_options(options),
+        };
+        footers.schema(object).await
+    }
+
+    /// The number of rows in each of `files`.
+    pub async fn row_counts(&self, files: &[DataFile]) -> Vec<Result<u64>> {
+        let counts: Vec<_> = files.iter().map(|file| self.row_count(file)).collect();
+        stream::iter(counts)
+            .buffered(self.concurrency())
+            .collect()
             .await
-            .map_err(|error| error.context(unreadable(object)))
+    }
+
+    async fn row_count(&self, file: &DataFile) -> Result<u64> {
+        if let Origin::Logged {
+            rows: Some(rows), ..
+        } = file.origin
+        {
+            return Ok(rows);
+        }
+        let object = &file.file.object_meta;
+        forget_if_stale(self.state, object);
+        let footer = self.footer(object, Arc::new(Schema::empty())).await?;
+        (footer
+            .statistics
+            .num_rows
+            .get_value()
+            .map(|rows| *rows as u64))
+        .ok_or_else(|| internal_datafusion_err!("{} has no row count", object.location))
+    }
+
+    async fn footer(&self, object: &ObjectMeta, schema: SchemaRef) -> Result<FileMeta> {
+        let footer =
+            (self.format).infer_stats_and_ordering(self.state, &self.store, schema, object);
+        footer.await.map_err(|error| unreadable(object, error))
+    }
+
+    /// DataFusion takes a column that the file has in another letter case to be all NULL.
+    async fn footer_in_any_case(
+        &self,
+        object: &ObjectMeta,
+        schema: &SchemaRef,
+    ) -> Result<FileMeta> {
+        let footer = self.footer(object, schema.clone()).await?;
+        let Statistics {
+            num_rows,
+            column_statistics,
+            ..
+        } = &footer.statistics;
+        if column_statistics
+            .iter()
+            .all(|it| it.null_count != *num_rows)
+        {
+            return Ok(footer);
+        }
+        let stored = self.schema(object).await?;
+        let respell = |field: &FieldRef| {
+            let names = stored.fields().iter().map(|it| it.name().as_str());
+            let beside = schema.fields().iter().map(|it| it.name().as_str());
+            match counterpart(names, field.name(), beside) {
+                Some(index) => Field::clone(field).with_name(stored.field(index).name()),
+                None => Field::clone(field),
+            }
+        };
+        let fields: Vec<_> = schema.fields().iter().map(respell).collect();
+        if (fields.iter().zip(schema.fields())).all(|(a, b)| a.name() == b.name()) {
+            return Ok(footer);
+        }
+        let footer = self.footer(object, Arc::new(Schema::new(fields))).await?;
+        Ok(footer.with_ordering(None))
     }
 
     /// `file` with its statistics and its sort order, if the session collects them.
     pub async fn describe(
         &self,
-        file: PartitionedFile,
+        DataFile { file, origin, .. }: DataFile,
         schema: &SchemaRef,
         fingerprint: &Arc<SchemaFingerprint>,
     ) -> Result<PartitionedFile> {
@@ -58,6 +142,12 @@ impl Footers<'_> {
         forget_if_stale(self.state, object);
         if !self.state.config().collect_statistics() {
             return Ok(file);
+        }
+        // A staged file may move at any time, and only the scan's reader follows it.
+        if let (Some(_), Origin::Logged { rows, .. }) = (staging::published(file.path()), origin) {
+            let rows = rows.map_or(Precision::Absent, |rows| Precision::Exact(rows as usize));
+            let statistics = Statistics::new_unknown(schema).with_num_rows(rows);
+            return Ok(file.with_statistics(Arc::new(statistics)));
         }
         let caches = &self.state.runtime_env().cache_manager;
         let cache = caches.get_file_statistic_cache();
@@ -70,10 +160,7 @@ impl Footers<'_> {
         let entry = match cached {
             Some(entry) => entry,
             None => {
-                let footer = (self.format)
-                    .infer_stats_and_ordering(self.state, &self.store, schema.clone(), object)
-                    .await
-                    .map_err(|error| error.context(unreadable(object)))?;
+                let footer = self.footer_in_any_case(object, schema).await?;
                 let entry = CachedFileMetadata::new(
                     object.clone(),
                     fingerprint.clone(),
@@ -91,6 +178,7 @@ impl Footers<'_> {
     }
 }
 
-fn unreadable(object: &ObjectMeta) -> String {
-    format!("cannot read {} as Parquet", object.location)
+fn unreadable(object: &ObjectMeta, error: DataFusionError) -> DataFusionError {
+    let cause = scan::unreadable(&object.location, &error);
+    error.context(cause)
 }

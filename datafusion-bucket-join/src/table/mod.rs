@@ -1,14 +1,23 @@
 //! The table provider over bucketed Parquet files.
 
 mod builder;
+mod calendar;
 mod catalog;
+mod change;
 mod columns;
+mod definition;
 mod factory;
+mod files;
 mod footers;
 mod insert;
+mod maintain;
+mod open;
 mod partition_filter;
-mod prune;
+mod partitions;
+pub(crate) mod prune;
 mod read;
+mod statements;
+mod summary;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,14 +34,19 @@ use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, Tabl
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::BucketSpec;
+use crate::format::{Log, Partitioning};
 use crate::scan::Verifier;
 pub use builder::BucketedTableBuilder;
 pub use catalog::{BucketCatalog, BucketFile};
 pub(crate) use factory::install_factory;
+pub(crate) use insert::Seen;
+pub use partitions::Maintenance;
+pub(crate) use statements::BucketedStatements;
+pub(crate) use summary::install_function;
 
 /// Parquet files that are bucketed by a key, on any object store.
 ///
-/// The files are listed afresh for each query.
+/// Each query lists the partitions that it reads afresh. A change is all or nothing to readers.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -65,8 +79,14 @@ pub struct BucketedTable {
     /// `None` if the files are found by listing the location.
     catalog: Option<Arc<dyn BucketCatalog>>,
     columns: TableSchema,
+    partitioning: Partitioning,
     format: Arc<ParquetFormat>,
+    /// What the user promises of every file.
     sort_order: Vec<Vec<SortExpr>>,
+    /// The manifest's order. Writes keep to it, but others' files may not.
+    recorded_order: Vec<SortExpr>,
+    log: Arc<Log>,
+    calendars: Arc<calendar::CalendarChecks>,
     verifier: Arc<Verifier>,
     ddl: Ddl,
 }
@@ -88,6 +108,10 @@ impl BucketedTable {
     /// How the table is bucketed.
     pub fn spec(&self) -> &BucketSpec {
         self.verifier.spec()
+    }
+
+    fn write_order_exprs(&self) -> &[SortExpr] {
+        self.sort_order.first().unwrap_or(&self.recorded_order)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Plans the scan of a table: lists, verifies, prunes and describes its files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
@@ -12,15 +12,16 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanC
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::cache::SchemaFingerprint;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::utils::conjunction;
 use datafusion::physical_expr::{LexOrdering, create_lex_ordering};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::footers::{self, Footers};
-use super::{BucketedTable, catalog, partition_filter, prune};
-use crate::format::{Folder, list_files};
-use crate::scan::Extent;
-use crate::{BucketJoinConfig, BucketScanExec, Verify};
+use super::files::{Needs, verify};
+use super::footers::Footers;
+use super::{BucketedTable, Seen, partition_filter, prune};
+use crate::format::columns::SortColumn;
+use crate::format::{DataFile, Origin};
+use crate::scan::{Extent, with_table_readers};
+use crate::{BucketScanExec, Verify};
 
 impl BucketedTable {
     pub(super) async fn plan_scan(
@@ -30,36 +31,44 @@ impl BucketedTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<BucketScanExec> {
-        let partition_columns = self.columns.table_partition_cols();
-        let (on_partitions, on_rows): (Vec<_>, Vec<_>) = (filters.iter().cloned())
-            .partition(|filter| partition_filter::is_exact(partition_columns, filter));
-        let mut files = self.files(state, filters).await?;
-        if let Some(filter) = conjunction(on_partitions) {
-            partition_filter::prune(state, partition_columns, filter, &mut files)?;
-        }
+        let mut on_rows = filters.to_vec();
+        on_rows.retain(|filter| !partition_filter::is_exact(&self.partitioning.columns, filter));
+        let (mut files, position) = self.files(state, filters, Needs::Contents).await?;
+        let seen = Seen::new(self.location.clone(), position, &files);
 
+        if verify(state) == Verify::Full {
+            self.verify(state, files.iter().collect(), Extent::AllRows)
+                .await?;
+        }
         let selected = prune::selected_buckets(self.spec(), self.columns.file_schema(), &on_rows)?;
-        // Files may have come since the table was opened, and pruning relies on those it skips.
-        if selected.is_some() || BucketJoinConfig::of(state.config_options()).verify == Verify::Full
-        {
-            self.verify(state, &files).await?;
-        }
         if let Some(selected) = selected {
-            files.retain(|(_, bucket)| selected[*bucket as usize]);
+            let is_read = |file: &DataFile| selected[file.bucket as usize];
+            let skipped = files.iter().filter(|it| it.is_foreign() && !is_read(it));
+            self.verify(state, skipped.collect(), Extent::Affordable)
+                .await?;
+            files.retain(is_read);
         }
 
-        let buckets: HashMap<_, _> = (files.iter())
-            .map(|(file, bucket)| (file.path().clone(), *bucket))
+        let path = |it: &DataFile| it.file.path().clone();
+        let buckets: HashMap<_, _> = files.iter().map(|it| (path(it), it.bucket)).collect();
+        let foreign: HashSet<_> = files
+            .iter()
+            .filter(|it| it.is_foreign())
+            .map(path)
             .collect();
+        let recorded_order = self.recorded_order_of(state, &files)?;
         let enough_rows = limit.filter(|_| on_rows.is_empty());
         let files = self.describe(state, files, enough_rows).await?;
+        let unchecked = files.iter().filter(|file| foreign.contains(file.path()));
+        self.check_calendars(state, unchecked.collect(), projection)
+            .await?;
         let mut statistics = self.statistics_of(&files)?;
         if files.len() < buckets.len() {
             statistics = statistics.to_inexact();
         }
         let mut orderings = self.declared_orderings(state)?;
         if orderings.is_empty() {
-            orderings.extend(common_ordering(&files));
+            orderings.extend(recorded_order.or_else(|| common_ordering(&files)));
         }
         let scan = FileScanConfigBuilder::from(self.scan_of_no_files(state).await?)
             .with_file_groups(self.group(state, files, orderings.first())?)
@@ -69,50 +78,32 @@ impl BucketedTable {
             .with_limit(limit)
             .with_output_ordering(orderings);
         let scan = DataSourceExec::from(scan.build());
-        BucketScanExec::try_new(&scan, buckets, self.verifier.clone())
+        let mut scan = BucketScanExec::try_new(&scan, buckets, foreign, self.verifier.clone())?;
+        scan.seen = Some(Arc::new(seen));
+        Ok(scan)
     }
 
-    /// The table's files as of now, each with its bucket.
-    async fn files(
-        &self,
-        state: &dyn Session,
-        filters: &[Expr],
-    ) -> Result<Vec<(PartitionedFile, u32)>> {
-        let partition_columns = self.columns.table_partition_cols();
-        let files = if let Some(catalog) = &self.catalog {
-            let files = catalog.files(state, filters).await?;
-            catalog::accept(files, self.spec(), partition_columns)?
-        } else {
-            let folder = Folder::at(&self.location, state.runtime_env())?;
-            let files = list_files(&folder, state, self.spec()).await?.into_iter();
-            (files.map(|file| file.in_table(partition_columns))).collect::<Result<_>>()?
-        };
-        if self.catalog.is_none() || filters.is_empty() {
-            self.verifier.keep_only(&files);
-        }
-        Ok(files)
+    /// The order in which rows are written.
+    pub(super) fn write_order(&self, state: &dyn Session) -> Result<Option<LexOrdering>> {
+        let (schema, order) = (
+            self.columns.table_schema(),
+            self.write_order_exprs().to_vec(),
+        );
+        Ok(create_lex_ordering(schema, &[order], state.execution_props())?.pop())
     }
 
-    /// Checks those of `files` that are new: all, some or none, as `bucket_join.verify` asks.
-    pub(super) async fn verify(
+    /// The manifest's order, if the commits of all `files` say that they have it.
+    fn recorded_order_of(
         &self,
         state: &dyn Session,
-        files: &[(PartitionedFile, u32)],
-    ) -> Result<()> {
-        let Some(extent) = Extent::of(BucketJoinConfig::of(state.config_options()).verify) else {
-            return Ok(());
-        };
-        let due = self.verifier.due(files, extent);
-        if due.is_empty() {
-            return Ok(());
+        files: &[DataFile],
+    ) -> Result<Option<LexOrdering>> {
+        let order = SortColumn::all(&self.recorded_order);
+        let is_sorted = |file: &DataFile| matches!(&file.origin, Origin::Logged { write, .. } if write.order.starts_with(&order));
+        match self.sort_order.is_empty() && files.iter().all(is_sorted) {
+            true => self.write_order(state),
+            false => Ok(None),
         }
-        for (file, _) in &due {
-            footers::forget_if_stale(state, &file.object_meta);
-        }
-        let scan = self.scan_of_no_files(state).await?;
-        (self.verifier.check(&scan, due, extent, state.task_ctx())).await?;
-        self.verifier.note_sampled(files);
-        Ok(())
     }
 
     pub(super) fn declared_orderings(&self, state: &dyn Session) -> Result<Vec<LexOrdering>> {
@@ -121,26 +112,17 @@ impl BucketedTable {
     }
 
     /// A scan that is set up as DataFusion's own are, with the session's cache of footers.
-    async fn scan_of_no_files(&self, state: &dyn Session) -> Result<FileScanConfig> {
+    pub(super) async fn scan_of_no_files(&self, state: &dyn Session) -> Result<FileScanConfig> {
         let source = self.format.file_source(self.columns.clone());
         let config = FileScanConfigBuilder::new(self.location.object_store(), source).build();
         let plan = self.format.create_physical_plan(state, config).await?;
         let scan = plan.downcast_ref::<DataSourceExec>();
         (scan.and_then(|scan| scan.data_source().downcast_ref().cloned()))
+            .map(with_table_readers)
             .ok_or_else(|| internal_datafusion_err!("Parquet is scanned by {}", plan.name()))
     }
 
-    /// Refuses to write beside a file whose columns have other types.
-    pub(super) async fn check_types_against(
-        &self,
-        state: &dyn Session,
-        file: &PartitionedFile,
-    ) -> Result<()> {
-        let schema = self.columns.file_schema();
-        super::columns::check_addition(&self.footers(state)?, &file.object_meta, schema).await
-    }
-
-    fn footers<'a>(&'a self, state: &'a dyn Session) -> Result<Footers<'a>> {
+    pub(super) fn footers<'a>(&'a self, state: &'a dyn Session) -> Result<Footers<'a>> {
         Ok(Footers {
             state,
             store: state.runtime_env().object_store(&self.location)?,
@@ -152,14 +134,14 @@ impl BucketedTable {
     async fn describe(
         &self,
         state: &dyn Session,
-        files: Vec<(PartitionedFile, u32)>,
+        files: Vec<DataFile>,
         enough_rows: Option<usize>,
     ) -> Result<Vec<PartitionedFile>> {
         let footers = self.footers(state)?;
         let schema = self.columns.file_schema();
         let fingerprint = Arc::new(SchemaFingerprint::from_schema(schema));
         let mut files = stream::iter(files)
-            .map(|(file, _)| footers.describe(file, schema, &fingerprint))
+            .map(|file| footers.describe(file, schema, &fingerprint))
             .boxed()
             .buffered(footers.concurrency());
         let (mut described, mut rows) = (Vec::new(), 0);

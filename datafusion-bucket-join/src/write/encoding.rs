@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::common::{Result, exec_err, not_impl_err};
 use datafusion::config::TableParquetOptions;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -29,9 +29,9 @@ impl Encoding {
         if options.crypto.file_encryption.is_some() || options.crypto.factory_id.is_some() {
             return not_impl_err!("writing a bucketed table with Parquet encryption");
         }
-        let schema = with_types(file_schema, |data_type| match data_type {
+        let schema = with_types(file_schema, &|data_type| match data_type {
             // Spark has no other unit, and refuses a file that has nanoseconds.
-            DataType::Timestamp(_, zone) if engine == Engine::Spark => {
+            DataType::Timestamp(_, zone) if matches!(engine, Engine::Spark | Engine::Hive) => {
                 DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
             }
             other => other.clone(),
@@ -39,7 +39,7 @@ impl Encoding {
         let mut options = options.clone();
         if !options.global.skip_arrow_metadata {
             // A hint of views would stop DataFusion from reading these files together with Spark's.
-            options.arrow_schema(&with_types(&schema, |data_type| match data_type {
+            options.arrow_schema(&with_types(&schema, &|data_type| match data_type {
                 DataType::Utf8View | DataType::BinaryView => plain_type(data_type),
                 other => other.clone(),
             }));
@@ -61,7 +61,7 @@ impl Encoding {
             {
                 return exec_err!(
                     "column '{}' has a timestamp with digits past the microsecond, which a table for \
-                     Spark cannot hold. Round it, or declare the column as TIMESTAMP(6)",
+                     Spark or Hive cannot hold. Round it, or declare the column as TIMESTAMP(6)",
                     field.name()
                 );
             }
@@ -90,8 +90,20 @@ pub(super) fn cast_exactly(column: &ArrayRef, data_type: &DataType) -> Result<Ar
     Ok(cast_with_options(column, data_type, &options)?)
 }
 
-fn with_types(schema: &Schema, change: impl Fn(&DataType) -> DataType) -> SchemaRef {
-    let field = |field: &Arc<Field>| Field::clone(field).with_data_type(change(field.data_type()));
-    let fields: Vec<_> = schema.fields().iter().map(field).collect();
-    Arc::new(Schema::new(fields))
+fn with_types(schema: &Schema, change: &dyn Fn(&DataType) -> DataType) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| with_type(field, change));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// `field`, with `change` made to each type in it that is not nested.
+fn with_type(field: &FieldRef, change: &dyn Fn(&DataType) -> DataType) -> FieldRef {
+    let inner = |field| with_type(field, change);
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        other => change(other),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
 }

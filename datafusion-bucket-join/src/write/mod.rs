@@ -1,10 +1,10 @@
-//! Turns a stream of rows into a bucketed table's Parquet files, as one committed write.
+//! Turns a stream of rows into a bucketed table's Parquet files.
 
 mod buffer;
 mod encoding;
 mod files;
 mod route;
-mod sink;
 mod sorter;
+mod writer;
 
-pub(crate) use sink::BucketedTableSink;
+pub(crate) use writer::TableWriter;

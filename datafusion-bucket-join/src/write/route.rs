@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
-use datafusion::datasource::table_schema::TableSchema;
 use uuid::Uuid;
 
 use crate::BucketSpec;
-use crate::format::{names, partitions};
+use crate::format::{Partitioning, names};
 use crate::hash::{decoded, value_type};
 
 /// Rows that go into one file. Partitions are numbered as they turn up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Target {
     partition: u32,
     bucket: u32,
@@ -23,7 +22,9 @@ pub(super) struct Target {
 pub(super) struct Router {
     spec: BucketSpec,
     key: Vec<usize>,
-    partition_columns: Fields,
+    partitioning: Partitioning,
+    /// The partition columns, as the table's folders spell them.
+    folder_names: Vec<String>,
     rows: RowConverter,
     partitions: HashMap<Box<[u8]>, u32>,
     /// The path of each partition, with a closing slash.
@@ -31,16 +32,21 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub fn try_new(spec: &BucketSpec, columns: &TableSchema) -> Result<Self> {
-        let partition_columns = columns.table_partition_cols().clone();
-        let types = partition_columns
+    pub fn try_new(
+        spec: &BucketSpec,
+        file_schema: &Schema,
+        partitioning: &Partitioning,
+        folder_names: &[String],
+    ) -> Result<Self> {
+        let types = (partitioning.columns)
             .iter()
             .map(|it| value_type(it.data_type()));
         Ok(Self {
             spec: spec.clone(),
-            key: spec.key_indices(columns.file_schema())?,
+            key: spec.key_indices(file_schema)?,
             rows: RowConverter::new(types.cloned().map(SortField::new).collect())?,
-            partition_columns,
+            partitioning: partitioning.clone(),
+            folder_names: folder_names.to_vec(),
             partitions: HashMap::new(),
             folders: Vec::new(),
         })
@@ -54,10 +60,10 @@ impl Router {
             bucket,
         };
         let mut targets: Vec<_> = self.spec.buckets(&key)?.into_iter().map(target).collect();
-        if self.partition_columns.is_empty() {
+        if self.partitioning.columns.is_empty() {
             return Ok(targets);
         }
-        let values = &columns[columns.len() - self.partition_columns.len()..];
+        let values = &columns[columns.len() - self.partitioning.columns.len()..];
         let values: Vec<_> = values.iter().map(decoded).collect::<Result<_>>()?;
         for (index, row) in self.rows.convert_columns(&values)?.iter().enumerate() {
             targets[index].partition = match self.partitions.get(row.data()) {
@@ -77,8 +83,10 @@ impl Router {
 
     fn add_partition(&mut self, key: &[u8], values: &[ArrayRef], row: usize) -> Result<u32> {
         let mut path = String::new();
-        for (column, values) in self.partition_columns.iter().zip(values) {
-            path += &partitions::folder_for(column, values, row)?;
+        for (index, values) in values.iter().enumerate() {
+            let declared = self.partitioning.columns[index].name();
+            let name = self.folder_names.get(index).unwrap_or(declared);
+            path += &self.partitioning.folder(index, name, values, row)?;
             path.push('/');
         }
         let partition = self.folders.len() as u32;

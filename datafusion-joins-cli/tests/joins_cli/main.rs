@@ -1,6 +1,7 @@
 //! Tests that run the `dfjoin` binary.
 
 mod answers;
+mod bucketed_writes;
 mod cache;
 mod cases;
 mod cluster_buckets;

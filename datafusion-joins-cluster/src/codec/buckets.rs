@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, internal_err};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion_joins::bucket_join::hash::BucketHashes;
-use datafusion_joins::bucket_join::planning::{BucketRoute, BucketScanParts, Placement, Side};
+use datafusion_joins::bucket_join::planning::{
+    BucketRoute, BucketScanParts, Placement, Side, UnreadFile,
+};
 use datafusion_joins::bucket_join::{BucketAggregateExec, BucketScanExec, BucketSpec};
 use datafusion_proto::protobuf::{ArrowType, PhysicalExprNode, PhysicalPlanNode};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use prost::Message;
 
@@ -97,6 +101,52 @@ pub(super) struct Scan {
     file_buckets: HashMap<String, u32>,
     #[prost(message, optional, tag = "4")]
     groups: Option<Lists>,
+    #[prost(string, repeated, tag = "5")]
+    foreign_files: Vec<String>,
+    #[prost(message, repeated, tag = "6")]
+    unread_files: Vec<Unread>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Unread {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(uint64, tag = "2")]
+    size: u64,
+    #[prost(uint64, tag = "3")]
+    modified_nanos: u64,
+    #[prost(uint32, tag = "4")]
+    bucket: u32,
+    #[prost(bool, tag = "5")]
+    is_read_elsewhere: bool,
+}
+
+impl Unread {
+    fn new(file: UnreadFile) -> Self {
+        let modified = file.object.last_modified.timestamp_nanos_opt();
+        Self {
+            path: file.object.location.into(),
+            size: file.object.size,
+            modified_nanos: modified.unwrap_or(0).max(0) as u64,
+            bucket: file.bucket,
+            is_read_elsewhere: file.is_read_elsewhere,
+        }
+    }
+
+    fn into_file(self) -> Result<UnreadFile> {
+        let modified = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.modified_nanos);
+        Ok(UnreadFile {
+            object: ObjectMeta {
+                location: Path::parse(self.path)?,
+                last_modified: modified.into(),
+                size: self.size,
+                e_tag: None,
+                version: None,
+            },
+            bucket: self.bucket,
+            is_read_elsewhere: self.is_read_elsewhere,
+        })
+    }
 }
 
 impl Scan {
@@ -111,6 +161,8 @@ impl Scan {
                 .map(|(path, bucket)| (path.into(), bucket))
                 .collect(),
             groups: parts.groups.as_deref().map(Lists::of_buckets),
+            foreign_files: parts.foreign_files.into_iter().map(Into::into).collect(),
+            unread_files: parts.unread_files.into_iter().map(Unread::new).collect(),
         })
     }
 
@@ -124,6 +176,10 @@ impl Scan {
                 .map(file)
                 .collect::<Result<_>>()?,
             groups: self.groups.map(Lists::into_buckets),
+            foreign_files: (self.foreign_files.into_iter().map(Path::parse))
+                .collect::<Result<_, _>>()?,
+            unread_files: (self.unread_files.into_iter().map(Unread::into_file))
+                .collect::<Result<_>>()?,
         };
         let stock = decoder.plan(&self.stock)?;
         let scan = BucketScanExec::from_parts(stock.as_ref(), parts)?;

@@ -15,6 +15,8 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 pub enum Step {
     /// Brings back the statement that [`Self::DeferSubqueries`] put away.
     ResumeSubqueries,
+    /// Takes over `DELETE` and `COPY` for bucketed tables.
+    BucketedStatements,
     /// Repairs `USING`, `EXCEPT ALL`, `DELETE` and their kin, while they have the SQL planner's shapes.
     RestoreMeaning,
     /// Types the outer columns that the SQL planner took for fields of an inner column.
@@ -83,6 +85,7 @@ pub(super) enum Place {
 impl Step {
     pub(super) const ALL: &[Self] = &[
         Self::ResumeSubqueries,
+        Self::BucketedStatements,
         Self::RestoreMeaning,
         Self::OuterAliases,
         Self::DecimalFloatKeys,
@@ -113,6 +116,7 @@ impl Step {
             Self::RestoreMeaning | Self::RestorePreparedMeaning => "restore_meaning",
             Self::KeepMeaning => "keep_meaning",
             Self::ResumeSubqueries => "resume_subqueries",
+            Self::BucketedStatements => "bucketed_statements",
             Self::OuterAliases => "outer_aliases",
             Self::UnnestSubqueries => "unnest_subqueries",
             Self::DeferSubqueries => "defer_subqueries",
@@ -136,7 +140,7 @@ impl Step {
     pub(super) fn position(self) -> (List, Place) {
         let physical = |place| (List::Physical, place);
         match self {
-            Self::RestoreMeaning => (List::Analyzer, Place::First),
+            Self::RestoreMeaning | Self::BucketedStatements => (List::Analyzer, Place::First),
             Self::RestorePreparedMeaning => (List::Logical, Place::First),
             Self::KeepMeaning => (List::Logical, Place::Last),
             Self::DecimalFloatKeys => (

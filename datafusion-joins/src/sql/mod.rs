@@ -2,6 +2,7 @@
 //!
 //! Each rewrite of the syntax tree has a module here, and a line in [`statement_to_plan`].
 
+mod maintenance;
 mod modify;
 mod subqueries;
 
@@ -17,8 +18,9 @@ use datafusion_join_optimizer::{
 
 /// [`SessionContext::sql`], with all that needs the statement's syntax.
 ///
-/// That is every shape of `USING` and `NATURAL` join, `ASOF JOIN`, `UPDATE ... FROM`, `DELETE ... USING` and
-/// `(a, b) IN (SELECT ...)`. On a context without [`install`](crate::install), it is plain `ctx.sql`.
+/// That is every shape of `USING` and `NATURAL` join, `ASOF JOIN`, `UPDATE ... FROM`, `DELETE ... USING`,
+/// `(a, b) IN (SELECT ...)`, `OPTIMIZE` and `VACUUM`.
+/// On a context without [`install`](crate::install), it is plain `ctx.sql`.
 ///
 /// ```
 /// use datafusion::prelude::SessionContext;
@@ -50,6 +52,7 @@ pub async fn statement_to_plan(
         return state.statement_to_plan(statement).await;
     }
     let view_text = view_text(&statement);
+    let maintenance = maintenance::as_delete(explained(&mut statement))?;
     let (mut deletes, mut names_may_clash) = (false, false);
     match explained(&mut statement) {
         Statement::Statement(statement) => {
@@ -73,6 +76,9 @@ pub async fn statement_to_plan(
     };
     if deletes {
         plan = modify::back_to_delete(plan)?;
+    }
+    if let Some(maintenance) = maintenance {
+        plan = maintenance::instead_of_delete(plan, maintenance)?;
     }
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.definition = view_text;

@@ -3,6 +3,7 @@
 mod as_of;
 mod guards;
 mod install;
+mod maintenance;
 mod modify;
 mod report;
 mod rows;

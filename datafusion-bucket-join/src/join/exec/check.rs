@@ -10,6 +10,7 @@ use datafusion_segmented_join::{Guarantees, JoinMode, SegmentedHashJoinExec};
 
 use super::{BucketAggregateExec, BucketExchangeExec, BucketRoute, Pairing};
 use crate::join::layout::{Key, Placement, Side};
+use crate::provider::ProviderScanExec;
 use crate::{BucketScanExec, BucketSpec};
 
 pub struct Placed {
@@ -70,6 +71,12 @@ fn placed(node: &dyn ExecutionPlan, nodes: &NodeRegistry) -> Result<Placed> {
         Ok(Placed {
             spec: scan.spec().clone(),
             key: Key::of_scan(scan).ok_or_else(lost)?,
+            placement: Placement::new(scan.spec().count(), scan.groups().ok_or_else(lost)?),
+        })
+    } else if let Some(scan) = node.downcast_ref::<ProviderScanExec>() {
+        Ok(Placed {
+            spec: scan.spec().clone(),
+            key: Key::of_provider(scan).ok_or_else(lost)?,
             placement: Placement::new(scan.spec().count(), scan.groups().ok_or_else(lost)?),
         })
     } else if let Some(exchange) = node.downcast_ref::<BucketExchangeExec>() {

@@ -16,6 +16,7 @@ use super::widening::source_column;
 use crate::BucketScanExec;
 use crate::hash::{BucketHash, value_type};
 use crate::join::{BucketRoute, UnusedLayout};
+use crate::provider::ProviderScanExec;
 
 /// For each bucket column, the output columns that hold its value. There may be none.
 #[derive(Clone, Debug)]
@@ -54,6 +55,17 @@ impl Key {
         let outputs = scan.projection().iter().map(|output| &output.expr);
         let table = config.file_source.table_schema().table_schema();
         Some(Self(in_table.collect()).projected(outputs, table))
+    }
+
+    pub fn of_provider(scan: &ProviderScanExec) -> Option<Self> {
+        let holder = |column| {
+            vec![Holder {
+                column,
+                stored: scan.schema().field(column).data_type().clone(),
+                padded: false,
+            }]
+        };
+        Some(Self(scan.key_columns()?.into_iter().map(holder).collect()))
     }
 
     /// The key of rows that `route` has placed. A column whose values may lie outside the stored

@@ -22,6 +22,7 @@ use datafusion_joins_common::estimate::{Estimate, Estimator};
 use datafusion_joins_common::node::NodeRegistry;
 use datafusion_segmented_join::SegmentedJoinConfig;
 
+use crate::provider::ProviderScanExec;
 use crate::{BucketJoinConfig, BucketScanExec};
 
 /// Turns the hash joins of a fully optimized `plan` into colocated and bucket shuffle joins where
@@ -45,7 +46,7 @@ pub fn use_bucket_joins_across(
     workers: usize,
     replica: Replicator,
 ) -> Result<Plan> {
-    if !plan.exists(|node| Ok(node.is::<BucketScanExec>()))? {
+    if !plan.exists(|node| Ok(node.is::<BucketScanExec>() || node.is::<ProviderScanExec>()))? {
         return Ok(plan);
     }
     let segmented = options.extensions.get::<SegmentedJoinConfig>();

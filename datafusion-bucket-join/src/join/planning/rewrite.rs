@@ -20,6 +20,7 @@ use super::{Plan, Settings};
 use crate::BucketScanExec;
 use crate::join::layout::{Placement, Side};
 use crate::join::{BucketAggregateExec, BucketExchangeExec, Pairing, UnusedLayout};
+use crate::provider::ProviderScanExec;
 
 pub fn rewrite(root: &Node, settings: &Settings) -> Result<Plan> {
     let above = Above {
@@ -133,6 +134,9 @@ impl Rewriter<'_> {
         };
         Ok(match role {
             Role::Scan => Arc::new(cast::<BucketScanExec>(node)?.pinned(placement.groups())?),
+            Role::ProviderScan => {
+                Arc::new(cast::<ProviderScanExec>(node)?.pinned(placement.groups()))
+            }
             Role::Rearrangement => pinned(&node.inputs[0])?,
             Role::RowByRow => {
                 replace_children_if_necessary(node.plan.clone(), vec![pinned(&node.inputs[0])?])?

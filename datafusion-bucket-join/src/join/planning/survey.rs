@@ -13,6 +13,7 @@ use super::strategy::{Strategy, choose};
 use super::{Plan, Settings};
 use crate::join::layout::Key;
 use crate::join::{BucketAggregateExec, UnusedLayout};
+use crate::provider::ProviderScanExec;
 use crate::{BucketScanExec, BucketSpec};
 
 /// How a node's rows would be bucketed if it were part of a region.
@@ -30,6 +31,7 @@ pub struct Layout {
 /// What a node becomes in a region.
 pub enum Role {
     Scan,
+    ProviderScan,
     /// Nothing: it only moves or sorts rows.
     Rearrangement,
     RowByRow,
@@ -83,6 +85,9 @@ pub fn survey(plan: &Plan, settings: &Settings) -> Result<Node> {
     };
     let layout = if let Some(scan) = plan.downcast_ref::<BucketScanExec>() {
         of_scan(scan)
+    } else if let Some(scan) = plan.downcast_ref::<ProviderScanExec>() {
+        // An application's plans cannot be sent to workers.
+        of_provider(scan).filter(|_| settings.workers == 1)
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         let choice = choose(
             join,
@@ -134,6 +139,25 @@ fn of_scan(scan: &BucketScanExec) -> Option<Result<(Role, Layout), UnusedLayout>
         has_bucket_join: false,
     };
     Some(Ok((Role::Scan, layout)))
+}
+
+fn of_provider(scan: &ProviderScanExec) -> Option<Result<(Role, Layout), UnusedLayout>> {
+    let key = scan.key_columns().filter(|_| scan.groups().is_none())?;
+    let types: Vec<_> = (key
+        .iter()
+        .map(|&it| scan.schema().field(it).data_type().clone()))
+    .collect();
+    if !scan.spec().keeps_equal_keys_together(&types) {
+        return Some(Err(UnusedLayout::EqualKeysApart));
+    }
+    let layout = Layout {
+        spec: scan.spec().clone(),
+        key: Key::of_provider(scan)?,
+        bytes: scan.bucket_bytes(),
+        table_rows: 0,
+        has_bucket_join: false,
+    };
+    Some(Ok((Role::ProviderScan, layout)))
 }
 
 fn of_plain_join(join: &HashJoinExec, probe: &Node, settings: &Settings) -> Option<(Role, Layout)> {

@@ -6,6 +6,7 @@ mod lost_rows;
 mod memory;
 mod pair;
 mod property;
+mod provider;
 mod session;
 mod spark_queries;
 mod survival;

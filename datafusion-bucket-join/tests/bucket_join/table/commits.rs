@@ -1,69 +1,34 @@
-//! The manifest, and writes that fail, die or overlap.
+//! The manifest, and the stored formats of each version.
 
 use std::fs;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use futures::TryStreamExt;
-use object_store::ObjectStore;
-use tokio::sync::Notify;
+use datafusion::prelude::lit;
+use datafusion_bucket_join::hash::Spark;
+use datafusion_bucket_join::{BucketSpec, BucketedTable};
 
-use super::faulty_store::{Fault, FaultyStore};
+use super::faulty_store::FaultyStore;
 use super::lake::*;
 
-/// Makes a manifest, a start marker, four files and a commit marker, in seven puts.
 const INSERT: &str = "INSERT INTO t SELECT * FROM range(100)";
 const COUNT: &str = "SELECT count(k) FROM t WHERE k >= 0";
 
-async fn open(store: &Arc<FaultyStore>, count: u32) -> Lake {
-    let lake = Lake::new();
-    let url = "s3://lake".parse().unwrap();
-    lake.ctx.register_object_store(&url, store.clone());
-    let table = "CREATE EXTERNAL TABLE t (k BIGINT) STORED AS PARQUET LOCATION 's3://lake/t'";
-    lake.rows(&format!("{table} {}", options("k", count, "spark")))
-        .await;
+/// Opens the table from Rust, which stores no manifest before the first write.
+async fn open(store: &FaultyStore, count: u32) -> Lake {
+    let lake = store.session();
+    let rows = lake.ctx.sql("SELECT nullif(1, 0) AS k").await.unwrap();
+    let table = BucketedTable::builder("s3://lake/t")
+        .with_spec(BucketSpec::try_new(["k"], count, Arc::new(Spark)).unwrap())
+        .with_schema(rows.schema().inner().clone());
+    let table = table.open(&lake.ctx.state()).await.unwrap();
+    lake.ctx.register_table("t", Arc::new(table)).unwrap();
     lake
-}
-
-async fn data_files(store: &FaultyStore) -> usize {
-    let objects: Vec<_> = store.objects.list(None).try_collect().await.unwrap();
-    let is_data = |path: &object_store::path::Path| path.extension() == Some("parquet");
-    objects.iter().filter(|it| is_data(&it.location)).count()
-}
-
-#[tokio::test]
-async fn a_fault_at_any_put_leaves_all_rows_or_none() {
-    for fault in [Fault::Refuse, Fault::LoseReply, Fault::Die] {
-        for put in 0..7 {
-            let store = Arc::new(FaultyStore::default());
-            let lake = open(&store, 4).await;
-            *store.fault.lock() = Some((fault, put));
-            let outcome = lake.try_rows(INSERT).await;
-            *store.is_dead.lock() = false;
-
-            let case = format!("{fault:?} at put {put}");
-            let survives = fault == Fault::LoseReply && (put == 0 || put == 6);
-            assert_eq!(outcome.is_ok(), survives, "{case}");
-            if let Err(error) = outcome {
-                assert_mentions(&error.to_string(), &["the injected fault"]);
-            }
-            let rows = if survives { 100 } else { 0 };
-            assert_eq!(lake.row(COUNT).await, rows.to_string(), "{case}");
-            if fault != Fault::Die && (1..6).contains(&put) {
-                assert_eq!(data_files(&store).await, 0, "{case}");
-            }
-            lake.rows(INSERT).await;
-            assert_eq!(
-                open(&store, 4).await.row(COUNT).await,
-                (rows + 100).to_string(),
-                "{case}"
-            );
-        }
-    }
 }
 
 #[tokio::test]
 async fn a_query_that_fails_midway_adds_nothing() {
-    let lake = open(&Arc::default(), 4).await;
+    let lake = open(&FaultyStore::default(), 4).await;
     lake.rows(INSERT).await;
     let error = lake
         .error("INSERT INTO t SELECT 1 / (50000 - value) FROM range(60000)")
@@ -74,7 +39,7 @@ async fn a_query_that_fails_midway_adds_nothing() {
 
 #[tokio::test]
 async fn an_unreadable_manifest_is_an_error_only_if_it_exists() {
-    let store = Arc::new(FaultyStore::default());
+    let store = FaultyStore::default();
     let lake = open(&store, 4).await;
     lake.rows(INSERT).await;
     *store.forbids_manifests.lock() = true;
@@ -85,122 +50,97 @@ async fn an_unreadable_manifest_is_an_error_only_if_it_exists() {
 }
 
 #[tokio::test]
-async fn a_cancelled_write_deletes_its_files() {
-    let store = Arc::new(FaultyStore::default());
-    let lake = open(&store, 4).await;
-    *store.fault.lock() = Some((Fault::Stall, 5));
-    tokio::select! {
-        _ = lake.rows(INSERT) => unreachable!(),
-        () = store.stalled.notified() => assert_eq!(data_files(&store).await, 3),
-    }
-    assert_eq!(lake.row(COUNT).await, "0");
-    for _ in 0..100 {
-        tokio::task::yield_now().await;
-    }
-    assert_eq!(data_files(&store).await, 0);
-}
-
-/// Runs `other` while the INSERT of `lake` stands still before its put number `put`.
-async fn insert_around(
-    lake: &Lake,
-    store: &FaultyStore,
-    put: usize,
-    other: impl Future,
-) -> datafusion::error::Result<Vec<String>> {
-    *store.fault.lock() = Some((Fault::Stall, put));
-    let meanwhile = async {
-        store.stalled.notified().await;
-        other.await;
-        store.resume.notify_one();
-    };
-    tokio::join!(lake.try_rows(INSERT), meanwhile).0
-}
-
-#[tokio::test]
-async fn two_writers_lose_nothing_wherever_they_overlap() {
-    for put in 0..7 {
-        let store = Arc::new(FaultyStore::default());
-        let (slow, quick) = (open(&store, 4).await, open(&store, 4).await);
-        let other = async {
-            quick.rows(INSERT).await;
-            assert_eq!(quick.row(COUNT).await, "100", "put {put}");
-        };
-        insert_around(&slow, &store, put, other).await.unwrap();
-        assert_eq!(quick.row(COUNT).await, "200", "put {put}");
-    }
-}
-
-#[tokio::test]
 async fn of_two_first_writers_with_different_layouts_one_is_refused() {
-    let store = Arc::new(FaultyStore::default());
-    let (slow, quick) = (open(&store, 4).await, open(&store, 8).await);
-    let error = insert_around(&slow, &store, 0, quick.rows(INSERT))
-        .await
-        .unwrap_err();
-    assert_mentions(&error.to_string(), &["into 8 buckets", "into 4 buckets"]);
-    assert_eq!(data_files(&store).await, 8);
+    for step in 0.. {
+        let store = FaultyStore::default();
+        let (slow, quick) = (open(&store, 4).await, open(&store.client(), 8).await);
+        let both = store.pause(step, slow.try_rows(INSERT), quick.try_rows(INSERT));
+        let Some(outcomes) = both.await else { break };
+        let (error, winner) = match outcomes {
+            (Err(error), Ok(_)) => (error, quick),
+            (Ok(_), Err(error)) => (error, slow),
+            both => panic!("{step}: {both:?}"),
+        };
+        assert_mentions(&error.to_string(), &["bucket"]);
+        assert_eq!(winner.row(COUNT).await, "100");
+    }
 }
 
 #[tokio::test]
-async fn a_write_that_commits_during_a_listing_is_not_seen_in_part() {
-    let store = Arc::new(FaultyStore::default());
-    let (reader, writer) = (open(&store, 4).await, open(&store, 4).await);
-    let signals = Arc::new((Notify::new(), Notify::new()));
-    *store.stalls_listing.lock() = Some(signals.clone());
-    let meanwhile = async {
-        signals.0.notified().await;
-        writer.rows(INSERT).await;
-        signals.1.notify_one();
-    };
-    assert_eq!(tokio::join!(reader.row(COUNT), meanwhile).0, "0");
-    assert_eq!(reader.row(COUNT).await, "100");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn writers_at_once_on_a_local_disk_lose_nothing() {
+async fn files_that_are_copied_without_their_log_are_as_good_as_any_engines() {
     let lake = Lake::new();
-    lake.create(
-        "t",
-        "t",
-        &format!("(k BIGINT) {}", options("k", 4, "hive-v2")),
-    )
-    .await;
-    futures::future::join_all((0..8).map(|_| lake.rows(INSERT))).await;
-    assert_eq!(lake.row(COUNT).await, "800");
-
-    // Files that are copied without their markers are as good as any engine's.
-    fs::remove_dir_all(lake.path("t/_bucket")).unwrap();
+    let clauses = format!("(k BIGINT) {}", options("k", 4, "hive-v2"));
+    lake.create("t", "t", &clauses).await;
     lake.rows(INSERT).await;
-    assert_eq!(lake.row(COUNT).await, "900");
+    fs::remove_dir_all(lake.path("t/_bucket")).unwrap();
+    lake.create("t", "t", &clauses).await;
+    lake.rows(INSERT).await;
+    assert_eq!(lake.row(COUNT).await, "200");
 }
 
 #[tokio::test]
-async fn a_table_of_format_version_1_opens_and_grows() {
+async fn a_table_of_format_version_1_opens_and_goes_on_to_version_2() {
     let lake = Lake::new();
     lake.copy("format_v1", "t");
     lake.rows("SET bucket_join.verify = 'full'").await;
     lake.create("t", "t", "").await;
     // The fixture also has the files of a write that never committed, with ids from 100.
     let sql = "SELECT count(*), max(id), max(day) + 1, max(price), max(at) FROM t WHERE name <> ''";
-    assert_eq!(
-        lake.row(sql).await,
-        "6|5|2024-01-03|1.50|2024-01-01T00:00:00"
-    );
-    lake.rows("INSERT INTO t SELECT * FROM t").await;
-    assert_eq!(lake.row("SELECT count(*) FROM t").await, "12");
+    let rest = "5|2024-01-03|1.50|2024-01-01T00:00:00";
+    assert_eq!(lake.row(sql).await, format!("6|{rest}"));
+    let manifest = || fs::read_to_string(lake.path("t/_bucket/manifest.json")).unwrap();
+    let first = manifest();
+    assert_mentions(&first, &[r#""version": 1"#]);
 
-    let columns = "(id BIGINT, name VARCHAR, day DATE, price DECIMAL(9, 2), at TIMESTAMP(6))";
-    let layout = options("id, name", 2, "spark");
-    lake.create(
-        "t",
-        "new",
-        &format!("{columns} PARTITIONED BY (day, price, at) {layout}"),
-    )
-    .await;
-    assert_eq!(lake.row("INSERT INTO t SELECT * FROM t").await, "0");
-    let manifest =
-        |folder| fs::read_to_string(lake.path(folder).join("_bucket/manifest.json")).unwrap();
-    assert_eq!(manifest("new"), manifest("t"));
+    lake.rows("INSERT INTO t SELECT * FROM t").await;
+    assert_eq!(
+        manifest(),
+        first.replace(r#""version": 1"#, r#""version": 2"#)
+    );
+    lake.create("t", "t", "").await;
+    let (table, state) = (lake.table("t").await, lake.ctx.state());
+    assert_eq!(table.optimize(&state, lit(true)).await.unwrap(), 4);
+    assert_eq!(lake.row(sql).await, format!("12|{rest}"));
+
+    assert_eq!(table.vacuum(&state).await.unwrap(), 0);
+    for file in lake.data_files("t") {
+        let file = fs::File::options()
+            .write(true)
+            .open(lake.path("t").join(file));
+        let last_week = SystemTime::now() - Duration::from_secs(7 * 24 * 3600);
+        file.unwrap().set_modified(last_week).unwrap();
+    }
+    assert_eq!(table.vacuum(&state).await.unwrap(), 2);
+    assert_eq!(lake.row(sql).await, format!("12|{rest}"));
+
+    lake.copy("format_v1", "cut");
+    let committed = lake.data_files("cut").pop().unwrap();
+    lake.create("t", "cut", "").await;
+    lake.put(&format!("cut/{committed}"), b"");
+    assert_mentions(&lake.error(sql).await, &[&committed, "is empty"]);
+}
+
+#[tokio::test]
+async fn a_table_of_format_version_2_opens_and_grows() {
+    let lake = Lake::new();
+    lake.copy("format_v2", "t");
+    lake.rows("SET bucket_join.verify = 'full'").await;
+    lake.create("t", "t", "").await;
+    // The fixture has each kind of commit and a summary. Its last commit is not finished, and a dead
+    // write has left a file with the id 100.
+    let sql = "SELECT day, count(*), sum(id), max(name) FROM t GROUP BY day ORDER BY day";
+    assert_eq!(lake.rows(sql).await, ["1|14|91|a", "2|2|41|c"]);
+    assert_eq!(
+        lake.table("t")
+            .await
+            .vacuum(&lake.ctx.state())
+            .await
+            .unwrap(),
+        1
+    );
+    assert_eq!(lake.data_files("t").len(), 4);
+    lake.rows("INSERT INTO t SELECT * FROM t").await;
+    assert_eq!(lake.rows(sql).await, ["1|28|182|a", "2|4|82|c"]);
 }
 
 #[tokio::test]
@@ -232,7 +172,7 @@ async fn a_manifest_that_disagrees_or_cannot_be_understood_is_refused() {
 
     let valid = fs::read_to_string(lake.path("t/_bucket/manifest.json")).unwrap();
     for (json, cause) in [
-        (r#"{"version": 2}"#.into(), "has version 2"),
+        (r#"{"version": 3}"#.into(), "has version 3"),
         (String::new(), "not a valid manifest"),
         (valid[..40].into(), "not a valid manifest"),
         (valid.replace("Int32", "Int33"), "unknown type Int33"),

@@ -9,9 +9,10 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_bucket_join::BucketScanExec;
+use datafusion_bucket_join::{BucketScanExec, BucketedTable};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -73,6 +74,11 @@ pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
     lines
 }
 
+pub fn read_parquet(file: bytes::Bytes) -> Vec<RecordBatch> {
+    let batches = ParquetRecordBatchReader::try_new(file, 8192).unwrap();
+    batches.map(Result::unwrap).collect()
+}
+
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
@@ -112,6 +118,19 @@ impl Lake {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
+    }
+
+    /// Writes the rows of `query` to the file `relative`, as another engine would.
+    pub async fn write_file(&self, relative: &str, query: &str) {
+        let staged = self.path("staged.parquet");
+        self.rows(&format!("COPY ({query}) TO '{}'", staged.display()))
+            .await;
+        self.rename("staged.parquet", relative);
+    }
+
+    pub async fn table(&self, name: &str) -> BucketedTable {
+        let table = self.ctx.table_provider(name).await.unwrap();
+        table.downcast_ref::<BucketedTable>().unwrap().clone()
     }
 
     pub fn rename(&self, from: &str, to: &str) {

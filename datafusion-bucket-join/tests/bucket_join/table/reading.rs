@@ -42,7 +42,6 @@ async fn skips_what_is_no_data_and_reads_hives_copies() {
     let first = fs::read(lake.path("dim_b4").join(&files[0])).unwrap();
     for junk in [
         ".a.crc",
-        "_committed_1",
         "_temporary/0/a_00001.parquet",
         ".staging/000001_0",
         "000001_0._COPYING_",

@@ -117,20 +117,16 @@ async fn file_with_a_stray_last_row(lake: &Lake, rows: usize, path: &str) {
     let select = format!(
         "SELECT CAST(value * 2 + CAST(value = {rows} AS INT) AS INT) AS k FROM generate_series(1, {rows}) ORDER BY k"
     );
-    let staged = lake.path("staged.parquet");
-    lake.rows(&format!("COPY ({select}) TO '{}'", staged.display()))
-        .await;
-    lake.rename("staged.parquet", path);
+    lake.write_file(path, &select).await;
 }
 
 #[tokio::test]
-async fn only_a_full_check_finds_a_stray_row_deep_in_a_file() {
+async fn a_stray_row_deep_in_a_file_is_found_before_pruning_or_by_a_full_check() {
     let lake = Lake::new();
     file_with_a_stray_last_row(&lake, 20_000, "t/000000_0").await;
     let hive = options("k", 2, "hive-v1");
     lake.create("t", "t", &hive).await;
 
-    lake.rows("SET bucket_join.verify = 'full'").await;
     let causes = [
         "t/000000_0",
         "expected bucket 0",
@@ -142,6 +138,7 @@ async fn only_a_full_check_finds_a_stray_row_deep_in_a_file() {
         &lake.error("SELECT * FROM t WHERE k = 40001").await,
         &causes,
     );
+    lake.rows("SET bucket_join.verify = 'full'").await;
     assert_mentions(&lake.refusal("t", &hive).await, &causes);
 }
 

@@ -84,11 +84,11 @@ async fn files_are_named_as_their_engine_names_them() {
         lake.create("t", hash, &format!("(k BIGINT) {}", options("k", 8, hash)))
             .await;
         assert_eq!(lake.row("INSERT INTO t VALUES (42), (NULL)").await, "2");
-        let marker = fs::read_dir(lake.path(hash).join("_bucket/writes"))
-            .unwrap()
-            .next();
-        let marker = marker.unwrap().unwrap().path();
-        let id = marker.file_stem().unwrap().to_str().unwrap();
+        let commit = lake
+            .path(hash)
+            .join("_bucket/log/00000000000000000001.json");
+        let commit: serde_json::Value = serde_json::from_slice(&fs::read(commit).unwrap()).unwrap();
+        let id = commit["writes"][0]["id"].as_str().unwrap();
         assert_eq!(
             lake.data_files(hash),
             names.map(|name| name.replace("ID", id))
@@ -255,8 +255,8 @@ async fn timestamps_are_stored_in_sparks_unit_or_refused() {
         "Timestamp(µs)"
     );
 
-    // As an INT96 of Spark's is read.
-    let staged = lake.path("t/part-0_00000.parquet");
+    // Another engine's file, in nanoseconds.
+    let staged = lake.path("t/part-00000-x_00000.parquet");
     let row = "SELECT CAST(3 AS INT) AS k, TIMESTAMP '2026-01-01' AS t";
     lake.rows(&format!("COPY ({row}) TO '{}'", staged.display()))
         .await;
@@ -314,7 +314,7 @@ async fn writes_that_would_harm_the_table_are_refused() {
     );
     assert_mentions(
         &lake.error("INSERT OVERWRITE t VALUES (1)").await,
-        &["only INSERT INTO"],
+        &["PARTITIONED BY"],
     );
     assert!(!lake.path("t/_bucket").exists());
 
