@@ -5,7 +5,7 @@ use datafusion_joins_common::settings;
 use datafusion_joins_common::settings::{BOOL, SIZE, Syntax};
 use url::Url;
 
-pub(crate) const DEFAULT_SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
+const DEFAULT_SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
 const SCHEMES: Syntax<Vec<String>> = Syntax {
     expected: "a list of URL schemes, such as 's3,gs,file'",
@@ -80,7 +80,7 @@ impl ReplicatedReadConfig {
         self.schemes.iter().any(|listed| listed == scheme)
     }
 
-    /// Whether any table in `store` could be replicated, and so needs its versions checked.
+    /// Whether any table in `store` could be replicated.
     pub(crate) fn covers(&self, store: &Url, store_prefix: &str) -> bool {
         let is_forced = |url: &String| format!("{url}/").starts_with(store_prefix);
         self.enabled && (self.has_scheme(store.scheme()) || self.always.iter().any(is_forced))

@@ -9,10 +9,12 @@ use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 
+use crate::storage::{Backend, StoreName};
 use crate::{CacheEntry, DimensionCache};
 
 static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
@@ -26,7 +28,8 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     ]))
 });
 
-/// Lists the cache when it is executed, so that `EXPLAIN` clears nothing.
+/// Lists what the cache holds of the session's stores. It does so when it is executed,
+/// so that `EXPLAIN` clears nothing.
 #[derive(Clone, Copy, Debug)]
 struct Listing {
     name: &'static str,
@@ -66,9 +69,10 @@ impl PartitionStream for Listing {
         let then_clears = self.then_clears;
         let batch = async move {
             let list = SpawnedTask::spawn_blocking(move || {
-                let entries = cache.entries();
+                let is_own = |store: &StoreName| has_store(&task.runtime_env(), store);
+                let entries = cache.entries_of(&is_own);
                 if then_clears {
-                    cache.clear();
+                    cache.clear_of(&is_own);
                 }
                 entries
             });
@@ -80,6 +84,12 @@ impl PartitionStream for Listing {
             futures::stream::once(batch),
         ))
     }
+}
+
+fn has_store(runtime: &RuntimeEnv, store: &StoreName) -> bool {
+    let url = store.prefix.parse().ok();
+    let own = url.and_then(|url| Backend::in_runtime(runtime, &url).ok());
+    own.is_some_and(|backend| backend.name == *store)
 }
 
 fn to_batch(entries: &[CacheEntry]) -> Result<RecordBatch> {

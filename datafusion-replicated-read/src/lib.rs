@@ -33,6 +33,7 @@ mod functions;
 mod install;
 mod metrics;
 mod not_replicated;
+mod pinning;
 mod planning;
 mod storage;
 
@@ -41,6 +42,7 @@ pub use config::ReplicatedReadConfig;
 pub use exec::{PinnedFile, ReplicatedReadExec};
 pub use install::{install, install_on};
 pub use not_replicated::NotReplicated;
+pub use pinning::{pin_scan, pinned_files};
 pub use planning::{
     JoinVerdict, replica_for_workers, replicate_for_workers, replication_verdicts,
     use_replicated_reads,

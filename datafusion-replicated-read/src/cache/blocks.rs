@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::tier::Tier;
-use super::{CacheEntry, CacheLayer};
+use super::{CacheEntry, CacheLayer, Stores};
 use crate::storage::Object;
 
 /// The key, the index and the policy's record, which matter for tiny files.
@@ -38,7 +38,8 @@ impl Blocks {
 
     /// The disk, if there is one and `object` may be kept there.
     pub fn disk_for(&self, object: &Object) -> Option<&Disk> {
-        self.disk.as_ref().filter(|_| object.store.is_identified())
+        let may_keep = object.store.is_identified() && object.can_be_validated();
+        self.disk.as_ref().filter(|_| may_keep)
     }
 
     pub fn in_memory(&self, object: &Arc<Object>, index: u64) -> Option<Bytes> {
@@ -66,21 +67,24 @@ impl Blocks {
         }
     }
 
-    pub fn entries(&self) -> Vec<CacheEntry> {
+    pub fn entries(&self, stores: Stores) -> Vec<CacheEntry> {
         let mut by_object = HashMap::new();
         for ((object, _), item) in self.memory.items() {
+            if !stores(&object.store) {
+                continue;
+            }
             let new_entry = || CacheEntry::of(CacheLayer::Memory, &object);
             by_object
                 .entry(object.clone())
                 .or_insert_with(new_entry)
                 .add(&item);
         }
-        let on_disk = self.disk.iter().flat_map(Disk::entries);
+        let on_disk = self.disk.iter().flat_map(|disk| disk.entries(stores));
         by_object.into_values().chain(on_disk).collect()
     }
 
-    pub fn clear(&self) {
-        self.memory.clear();
-        self.disk.iter().for_each(Disk::clear);
+    pub fn clear(&self, stores: Stores) {
+        self.memory.remove_if(|(object, _)| stores(&object.store));
+        self.disk.iter().for_each(|disk| disk.clear(stores));
     }
 }

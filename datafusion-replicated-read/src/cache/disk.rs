@@ -4,6 +4,7 @@
 //! processes share a folder without locks, and any damage costs only that block.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::block_file::{BlockFile, VERSION};
 use super::tier::Tier;
-use super::{CacheEntry, CacheLayer};
+use super::{CacheEntry, CacheLayer, Stores};
 use crate::storage::Object;
 
 const TEMPORARY_PREFIX: &str = "writing-";
@@ -192,24 +193,39 @@ impl Disk {
         Ok(())
     }
 
-    pub fn entries(&self) -> Vec<CacheEntry> {
-        let mut by_object: HashMap<u64, CacheEntry> = HashMap::new();
-        for (name, item) in self.files.items() {
-            if let Some(entry) = by_object.get_mut(&name.object) {
-                entry.add(&item);
-            } else if let Some(object) = self.load(name).and_then(|b| Object::parse(&b.label)) {
-                let mut entry = CacheEntry::of(CacheLayer::Disk, &object);
-                entry.add(&item);
-                by_object.insert(name.object, entry);
+    /// The object that each block belongs to. One block of each object is read.
+    fn owners(&self) -> HashMap<u64, Object> {
+        let mut owners = HashMap::new();
+        for (name, _) in self.files.items() {
+            if let Entry::Vacant(owner) = owners.entry(name.object)
+                && let Some(object) = self.load(name).and_then(|it| Object::parse(&it.label))
+            {
+                owner.insert(object);
             }
         }
-        by_object.into_values().collect()
+        owners
     }
 
-    pub fn clear(&self) {
+    pub fn entries(&self, stores: Stores) -> Vec<CacheEntry> {
+        let owners = self.owners().into_iter();
+        let mut entries: HashMap<u64, CacheEntry> = owners
+            .filter(|(_, object)| stores(&object.store))
+            .map(|(hash, object)| (hash, CacheEntry::of(CacheLayer::Disk, &object)))
+            .collect();
+        for (name, item) in self.files.items() {
+            if let Some(entry) = entries.get_mut(&name.object) {
+                entry.add(&item);
+            }
+        }
+        entries.into_values().collect()
+    }
+
+    pub fn clear(&self, stores: Stores) {
         // What other processes wrote goes too.
         let _ = self.adopt_files();
-        self.files.clear();
+        let owners = self.owners();
+        self.files
+            .remove_if(|name| (owners.get(&name.object)).is_some_and(|it| stores(&it.store)));
     }
 
     fn warn(&self, trouble: &'static str, cause: impl fmt::Display) {

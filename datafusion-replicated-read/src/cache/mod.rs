@@ -21,10 +21,13 @@ pub use pool::CacheMemoryExec;
 pub(crate) use pool::shedding;
 pub(crate) use tables::{TableKey, Tables};
 
-use crate::storage::Object;
+use crate::storage::{Object, StoreName};
 
 const DEFAULT_MEMORY: usize = 1 << 30;
 const DEFAULT_DISK: usize = 10 << 30;
+
+/// Says whose entries are meant.
+pub(crate) type Stores<'a> = &'a dyn Fn(&StoreName) -> bool;
 
 /// Keeps the bytes of replicated tables, and the hash tables built from them. Clones share it.
 ///
@@ -79,16 +82,24 @@ impl DimensionCache {
 
     /// What the cache holds, by layer and location. With a disk, this blocks.
     pub fn entries(&self) -> Vec<CacheEntry> {
-        let mut entries = self.tables().entries();
-        entries.extend(self.blocks().entries());
+        self.entries_of(&|_| true)
+    }
+
+    pub(crate) fn entries_of(&self, stores: Stores) -> Vec<CacheEntry> {
+        let mut entries = self.tables().entries(stores);
+        entries.extend(self.blocks().entries(stores));
         entries.sort_by(|a, b| (a.layer, &a.location).cmp(&(b.layer, &b.location)));
         entries
     }
 
     /// Empties every layer. Running queries keep what they use. With a disk, this blocks.
     pub fn clear(&self) {
-        self.tables().clear();
-        self.blocks().clear();
+        self.clear_of(&|_| true);
+    }
+
+    pub(crate) fn clear_of(&self, stores: Stores) {
+        self.tables().clear(stores);
+        self.blocks().clear(stores);
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

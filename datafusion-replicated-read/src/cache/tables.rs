@@ -16,7 +16,7 @@ use datafusion_segmented_join::table_cache::{BuiltTable, Lease};
 use parking_lot::Mutex;
 
 use super::tier::Tier;
-use super::{CacheEntry, CacheLayer};
+use super::{CacheEntry, CacheLayer, Stores};
 use crate::storage::Object;
 
 /// The key and the bookkeeping, which matter for tiny tables.
@@ -33,6 +33,11 @@ pub struct TableKey {
 }
 
 impl TableKey {
+    /// A table of no files belongs to every store.
+    fn is_in(&self, stores: Stores) -> bool {
+        self.files.first().is_none_or(|file| stores(&file.store))
+    }
+
     /// Whether this reads a file in a version that `newer` has replaced.
     fn is_outdated_by(&self, newer: &Self) -> bool {
         self.files.iter().any(|old| {
@@ -192,8 +197,9 @@ impl Tables {
         }
     }
 
-    pub fn entries(&self) -> Vec<CacheEntry> {
+    pub fn entries(&self, stores: Stores) -> Vec<CacheEntry> {
         let tables = self.tier.items().into_iter();
+        let tables = tables.filter(|(key, _)| key.is_in(stores));
         let entries = tables.filter_map(|(key, item)| {
             let mut entry = CacheEntry::of(CacheLayer::Table, key.files.first()?);
             if key.files.len() > 1 {
@@ -205,7 +211,7 @@ impl Tables {
         entries.collect()
     }
 
-    pub fn clear(&self) {
-        self.tier.clear();
+    pub fn clear(&self, stores: Stores) {
+        self.tier.remove_if(|key| key.is_in(stores));
     }
 }

@@ -114,7 +114,11 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
         items.iter().map(owned).collect()
     }
 
-    pub fn clear(&self) {
-        self.items().iter().for_each(|(key, _)| self.remove(key));
+    pub fn remove_if(&self, mut is_unwanted: impl FnMut(&K) -> bool) {
+        for (key, _) in self.items() {
+            if is_unwanted(&key) {
+                self.remove(&key);
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The plan node.
 
 mod display;
+mod format_key;
 mod subplan;
 mod table_slot;
 
@@ -26,11 +27,11 @@ use datafusion_joins_common::node::{NodeProperties, NodeRegistry};
 use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 
-pub(crate) use subplan::{Subplan, file_scan};
+pub(crate) use subplan::{Subplan, file_scan, is_read_from_its_store};
 pub(crate) use table_slot::ReplicatedTables;
 
 use crate::metrics::ReadMetrics;
-use crate::storage::{Backend, Client, Object, OneStore, VersionedStore, common_folder};
+use crate::storage::{Backend, Client, Grants, Object, OneStore, VersionedStore, common_folder};
 use crate::{DimensionCache, ReplicatedReadConfig};
 
 /// The version of a file that a plan reads.
@@ -41,7 +42,7 @@ pub struct PinnedFile {
     pub path: Path,
     /// Its length in bytes.
     pub size: u64,
-    /// Its ETag without quotes, or else its version id or time.
+    /// Its ETag without quotes, or else its version id or time. A local file's has its change time.
     pub version: String,
 }
 
@@ -75,6 +76,7 @@ pub struct ReplicatedReadExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     reads: ReadMetrics,
+    pub(crate) grants: Grants,
 }
 
 impl ReplicatedReadExec {
@@ -115,6 +117,7 @@ impl ReplicatedReadExec {
             files,
             caches_table: true,
             reads: ReadMetrics::new(&metrics),
+            grants: Grants::default(),
             metrics,
         })
     }
@@ -162,11 +165,12 @@ impl ReplicatedReadExec {
 
     fn client(&self, task: &TaskContext) -> Result<Client> {
         let url = self.subplan.scan.object_store_url.as_ref();
-        Ok(Client {
-            backend: Backend::in_runtime(&task.runtime_env(), url)?,
-            cache: DimensionCache::of(task.session_config()).unwrap_or_else(DimensionCache::global),
-            metrics: self.reads.clone(),
-        })
+        let mut client = Client::new(
+            Backend::in_runtime(&task.runtime_env(), url)?,
+            DimensionCache::of(task.session_config()).unwrap_or_else(DimensionCache::global),
+        );
+        (client.metrics, client.grants) = (self.reads.clone(), self.grants.clone());
+        Ok(client)
     }
 
     /// A new scan, since a stock one gives each file to only one of all who execute it.
@@ -175,7 +179,7 @@ impl ReplicatedReadExec {
         let mut scan: FileScanConfig = self.subplan.scan.clone();
         for group in &mut scan.file_groups {
             change_files(group, |meta| {
-                client.backend.stamp(meta);
+                client.stamp(meta);
                 Ok(())
             })?;
         }

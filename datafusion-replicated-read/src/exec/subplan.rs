@@ -114,7 +114,7 @@ fn without_dynamic_filters(mut scan: FileScanConfig) -> FileScanConfig {
 }
 
 /// Whether the rows depend on the files' bytes alone, and those can be read through the cache.
-fn is_read_from_its_store(scan: &FileScanConfig) -> bool {
+pub fn is_read_from_its_store(scan: &FileScanConfig) -> bool {
     let parquet = scan.file_source.downcast_ref::<ParquetSource>();
     let has_stock_reader = parquet
         .and_then(ParquetSource::parquet_file_reader_factory)

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::datasource::physical_plan::{CsvSource, ParquetSource};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins_common::node::NodeRegistry;
@@ -14,6 +13,7 @@ use datafusion_segmented_join::table_cache::{
 };
 use futures::future::{BoxFuture, try_join_all};
 
+use super::format_key::format_key;
 use super::subplan::irreproducible_part;
 use super::{ReplicatedReadExec, Subplan};
 use crate::ReplicatedReadConfig;
@@ -37,7 +37,14 @@ impl TableCache for ReplicatedTables {
         }
         // A store that is missing is reported by the scan.
         let client = read.client(request.task).ok()?;
-        let files = read.files.iter().map(|file| file.object(&client.backend));
+        let files: Vec<_> = read
+            .files
+            .iter()
+            .map(|file| file.object(&client.backend))
+            .collect();
+        if !files.iter().all(|file| file.can_be_validated()) {
+            return None;
+        }
         let mut expressions = read.subplan.expressions();
         let boundary = expressions.len();
         expressions.extend(request.computed_keys);
@@ -55,7 +62,7 @@ impl TableCache for ReplicatedTables {
             .try_for_each(|it| write!(rest, " {it}"))
             .ok()?;
         let key = Arc::new(TableKey {
-            files: files.collect(),
+            files,
             expressions,
             rest,
         });
@@ -77,33 +84,11 @@ fn describe(subplan: &Subplan, nodes: &NodeRegistry) -> Option<String> {
     }
     let mut text = format!(
         "{} {:?} {:?} {}",
-        source.file_type(),
+        format_key(scan)?,
         scan.file_compression_type,
         source.table_schema(),
         source.filter().is_some(),
     );
-    if let Some(parquet) = source.downcast_ref::<ParquetSource>() {
-        let options = parquet.table_parquet_options();
-        if options.crypto != Default::default() {
-            return None;
-        }
-        write!(text, "{:?}", options.global).ok()?;
-    } else if let Some(csv) = source.downcast_ref::<CsvSource>() {
-        let marks = (
-            csv.delimiter(),
-            csv.quote(),
-            csv.escape(),
-            csv.comment(),
-            csv.terminator(),
-        );
-        write!(
-            text,
-            "{marks:?} {} {}",
-            csv.has_header(),
-            csv.truncate_rows()
-        )
-        .ok()?;
-    }
     write!(text, "{:?}", scan.projected_schema().ok()?.fields()).ok()?;
     for step in &subplan.steps {
         write!(text, " {}", step.name()).ok()?;

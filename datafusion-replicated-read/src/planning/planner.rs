@@ -43,11 +43,7 @@ impl QueryPlanner for VersionCheckingPlanner {
         let cache = DimensionCache::of(session.config()).unwrap_or_else(DimensionCache::global);
         let runtime = session.runtime_env();
         // Installing switches this cache off, but `SET` and `RESET` can bring it back.
-        if let Some(listings) = runtime
-            .cache_manager
-            .get_list_files_cache()
-            .filter(|_| config.enabled)
-        {
+        if let Some(listings) = runtime.cache_manager.get_list_files_cache() {
             // Not `clear`: another query could put an older listing back before this one looks.
             listings.update_cache_limit(0);
         }

@@ -25,7 +25,7 @@ use crate::exec::{Subplan, file_scan};
 const BUFFER_BYTES: usize = 1;
 
 pub fn prefetch_probed_dimensions(plan: Plan, query: &Query) -> Result<Plan> {
-    if !query.checks_versions() {
+    if !query.may_replicate() {
         return Ok(plan);
     }
     let rewritten = plan.transform_down(|node| {

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::clock::ClockUse;
 use super::verdict::{Readers, replica, verdicts_for};
-use crate::storage::{Backend, Client, VersionedStore, prefix_of};
+use crate::storage::{Backend, Client, Grants, VersionedStore, prefix_of};
 use crate::{DimensionCache, ReplicatedReadConfig};
 
 tokio::task_local! {
@@ -31,7 +31,8 @@ pub struct Query {
     pub clock: ClockUse,
     /// The locations that planning will list whole.
     pub tables: Vec<ListingTableUrl>,
-    cache: DimensionCache,
+    pub cache: DimensionCache,
+    pub grants: Grants,
     /// By the store's prefix and instance.
     views: Mutex<HashMap<(String, u64), VersionedStore>>,
     /// A line for each join, if the query is an `EXPLAIN`.
@@ -53,6 +54,7 @@ impl Query {
             clock,
             tables,
             cache,
+            grants: Grants::default(),
             views: Mutex::default(),
             notes: is_explain.then(Mutex::default),
         })
@@ -66,18 +68,20 @@ impl Query {
         CURRENT.scope(self.clone(), work).await
     }
 
-    /// This query's view of `store`, if its versions are checked.
-    pub fn view(&self, url: &Url, store: &Arc<dyn ObjectStore>) -> Option<VersionedStore> {
+    /// This query's view of `store`.
+    pub fn view(&self, url: &Url, store: &Arc<dyn ObjectStore>) -> VersionedStore {
         let prefix = prefix_of(url);
-        if !self.config.covers(url, &prefix) {
-            return None;
-        }
+        let may_replicate = self.config.covers(url, &prefix);
         let backend = Backend::of(url, store);
         let mut views = self.views.lock();
         let view = views
             .entry((prefix, backend.instance()))
             .or_insert_with(|| {
-                let client = Client::new(backend, self.cache.clone());
+                let mut client = Client::new(backend, self.cache.clone());
+                client.grants = self.grants.clone();
+                if !may_replicate {
+                    return VersionedStore::for_planning_direct(client);
+                }
                 let here = self
                     .tables
                     .iter()
@@ -85,19 +89,25 @@ impl Query {
                 let paths: Vec<_> = here.map(|table| table.prefix().clone()).collect();
                 VersionedStore::for_planning(client, self.config.cache, &paths)
             });
-        Some(view.clone())
+        view.clone()
+    }
+
+    /// The view through which `scan`'s files were listed.
+    pub fn view_of(&self, scan: &FileScanConfig) -> Option<VersionedStore> {
+        let (store, views) = (prefix_of(scan.object_store_url.as_ref()), self.views.lock());
+        let found = views.iter().find(|((prefix, _), _)| *prefix == store);
+        found.map(|(_, view)| view.clone())
     }
 
     /// Whether the query has touched any store whose tables may be replicated.
-    pub fn checks_versions(&self) -> bool {
-        !self.views.lock().is_empty()
+    pub fn may_replicate(&self) -> bool {
+        self.views.lock().values().any(|view| !view.is_direct())
     }
 
     /// Lets what `scan` reads enter the cache, and returns whether each file is there already. A
     /// Parquet scan reads through the view that planned it.
     pub fn keep_bytes_of(&self, scan: &FileScanConfig) -> bool {
-        let (store, views) = (prefix_of(scan.object_store_url.as_ref()), self.views.lock());
-        let Some((_, view)) = views.iter().find(|((prefix, _), _)| *prefix == store) else {
+        let Some(view) = self.view_of(scan) else {
             return false;
         };
         let files = || scan.file_groups.iter().flat_map(|group| group.iter());
@@ -112,7 +122,7 @@ impl Query {
         options: &ConfigOptions,
         readers: Readers,
     ) -> Result<()> {
-        let Some(notes) = self.notes.as_ref().filter(|_| self.checks_versions()) else {
+        let Some(notes) = self.notes.as_ref().filter(|_| self.may_replicate()) else {
             return Ok(());
         };
         let line = |verdict: crate::JoinVerdict| {

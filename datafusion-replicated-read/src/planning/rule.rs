@@ -23,6 +23,7 @@ use datafusion_segmented_join::planning::replace_build_sides;
 
 use super::verdict::{Readers, judge};
 use super::{Query, probed};
+use crate::pinning::pin_listed_scans;
 use crate::{ReplicatedReadConfig, ReplicatedReadExec};
 
 /// The rule: [`use_replicated_reads`], and what only a query with a version check can do.
@@ -30,7 +31,11 @@ pub(crate) fn optimize(
     plan: Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    optimize_for(plan, options, Readers::OneProcess)
+    let plan = optimize_for(plan, options, Readers::OneProcess)?;
+    match Query::current() {
+        Some(query) => pin_listed_scans(plan, &query),
+        None => Ok(plan),
+    }
 }
 
 /// Replicates the small build sides of the stock hash joins in a fully optimized `plan`.
@@ -98,6 +103,9 @@ fn replica_for(
         return Ok(None);
     };
     let is_dated = Query::current().is_some_and(|query| query.clock.affects(&subplan));
-    let read = ReplicatedReadExec::of_subplan(subplan, files)?;
+    let mut read = ReplicatedReadExec::of_subplan(subplan, files)?;
+    if let Some(query) = Query::current() {
+        read.grants = query.grants.clone();
+    }
     Ok(Some(Arc::new(read.with_caches_table(!is_dated))))
 }

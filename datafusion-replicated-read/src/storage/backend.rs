@@ -3,11 +3,10 @@
 //! A `dyn ObjectStore` can be neither downcast nor asked for its endpoint, so the knowledge is kept
 //! beside it, under its address.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::{Duration, Instant};
 
-use chrono::Timelike;
 use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::path::Path;
@@ -15,11 +14,11 @@ use object_store::{ObjectMeta, ObjectStore};
 use parking_lot::Mutex;
 use url::{Position, Url};
 
+use super::local::LocalRoot;
 use super::object::{Object, StoreName, StoreOrigin, version_of};
-use crate::cache::xxh64;
 
-/// Being allowed to list a file is not being allowed to read it. That is asked again this often.
-const ACCESS_LASTS: Duration = Duration::from_secs(60);
+/// Forgetting them costs a query one round trip.
+const MAX_EXPECTED_FILES: usize = 1 << 16;
 
 /// Registers `store` for `url`, and names what lies behind it.
 ///
@@ -53,13 +52,10 @@ pub fn prefix_of(url: &Url) -> String {
 struct State {
     instance: u64,
     origin: Mutex<StoreOrigin>,
-    access: Mutex<Access>,
-}
-
-#[derive(Default)]
-struct Access {
-    granted: HashMap<Arc<Object>, Instant>,
-    sweep_at: usize,
+    local: Option<LocalRoot>,
+    refusals: AtomicU64,
+    /// The files that a cache is likely to serve to the next query that lists them.
+    expected: Mutex<BTreeSet<String>>,
 }
 
 struct Known {
@@ -95,7 +91,9 @@ impl Backend {
                 state: Arc::new(State {
                     instance,
                     origin: Mutex::new(StoreOrigin::Instance(instance)),
-                    access: Mutex::default(),
+                    local: LocalRoot::of(url, handle.as_ref()),
+                    refusals: AtomicU64::new(0),
+                    expected: Mutex::default(),
                 }),
             }
         });
@@ -144,45 +142,47 @@ impl Backend {
         self.object(&meta.location, meta.size, version_of(meta))
     }
 
-    /// Writes the store and the version into the fraction of a second of `meta`'s time.
-    ///
-    /// DataFusion's footer and statistics caches tell files apart by path, size and time alone. Tables
-    /// hold on to those caches, so they cannot be replaced; this makes them exact instead.
-    pub fn stamp(&self, meta: &mut ObjectMeta) {
-        let instance = self.instance().to_le_bytes();
-        let hash = xxh64(&[
-            &instance,
-            self.name.prefix.as_bytes(),
-            version_of(meta).as_bytes(),
-        ]);
-        let stamped = meta
-            .last_modified
-            .with_nanosecond((hash % 1_000_000_000) as u32);
-        meta.last_modified = stamped.unwrap_or(meta.last_modified);
+    pub fn local(&self) -> Option<&LocalRoot> {
+        self.state.local.as_ref()
     }
 
-    /// Notes that the store has just let this caller read `object`.
-    pub fn grant(&self, object: &Arc<Object>) {
-        let mut access = self.state.access.lock();
-        access.granted.insert(object.clone(), Instant::now());
-        if access.granted.len() > access.sweep_at {
-            access
-                .granted
-                .retain(|_, when| when.elapsed() < ACCESS_LASTS);
-            access.sweep_at = 2 * access.granted.len() + 1024;
+    /// `meta` as the store gave it for `path`, with all that tells its version.
+    pub fn complete(&self, path: &Path, mut meta: ObjectMeta) -> ObjectMeta {
+        // A `PrefixStore` answers with the path beneath it.
+        meta.location = path.clone();
+        if let Some(root) = self.local() {
+            root.add_change_time(&mut meta);
         }
+        meta
     }
 
-    /// Forgets every grant, once the store has refused this caller anything.
-    pub fn revoke(&self) {
-        self.state.access.lock().granted.clear();
+    /// How often the store has refused this caller anything.
+    pub fn refusals(&self) -> u64 {
+        self.state.refusals.load(Relaxed)
     }
 
-    pub fn is_granted(&self, object: &Arc<Object>) -> bool {
-        let access = self.state.access.lock();
-        access
-            .granted
-            .get(object)
-            .is_some_and(|when| when.elapsed() < ACCESS_LASTS)
+    pub fn note_refusal(&self) {
+        self.state.refusals.fetch_add(1, Relaxed);
+    }
+
+    /// Has the next listing of `path` ask for the right to read it.
+    pub fn expect(&self, path: &Path) {
+        let mut expected = self.state.expected.lock();
+        if expected.len() >= MAX_EXPECTED_FILES {
+            expected.clear();
+        }
+        expected.insert(path.to_string());
+    }
+
+    pub fn forget(&self, path: &Path) {
+        self.state.expected.lock().remove(path.as_ref());
+    }
+
+    pub fn expected_in(&self, folder: Option<&Path>) -> Vec<Path> {
+        let folder = folder.filter(|it| !it.as_ref().is_empty());
+        let start = folder.map_or(String::new(), |folder| format!("{folder}/"));
+        let expected = self.state.expected.lock();
+        let inside = (expected.range(start.clone()..)).take_while(|it| it.starts_with(&start));
+        inside.filter_map(|path| Path::parse(path).ok()).collect()
     }
 }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use chrono::Timelike;
 use datafusion::common::runtime::SpawnedTask;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
 
-use super::{Backend, Object, version_of};
+use super::local::has_change_time;
+use super::{Backend, Grants, Object, version_of};
 use crate::DimensionCache;
+use crate::cache::xxh64;
 use crate::metrics::ReadMetrics;
 
 const ATTEMPTS: u32 = 5;
@@ -19,11 +22,14 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// A store that took longer to fail has been retrying by itself, and is asked only once more.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// One query's access to one store.
 #[derive(Clone)]
 pub struct Client {
     pub backend: Backend,
     pub cache: DimensionCache,
     pub metrics: ReadMetrics,
+    pub grants: Grants,
+    id: u64,
 }
 
 pub fn failure(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
@@ -69,7 +75,32 @@ impl Client {
             backend,
             cache,
             metrics: ReadMetrics::default(),
+            grants: Grants::default(),
+            id: rand::random(),
         }
+    }
+
+    /// Writes the store and the version into the fraction of a second of `meta`'s time.
+    ///
+    /// DataFusion's footer and statistics caches tell files apart by path, size and time alone. Tables
+    /// hold on to those caches, so they cannot be replaced; this makes them exact instead. They miss
+    /// after the store has refused the caller, and in each query if the version proves nothing.
+    pub fn stamp(&self, meta: &mut ObjectMeta) {
+        let object = self.backend.object_of(meta);
+        let scope = match object.can_be_validated() {
+            true => self.backend.instance(),
+            false => self.id,
+        };
+        let hash = xxh64(&[
+            &scope.to_le_bytes(),
+            &self.backend.refusals().to_le_bytes(),
+            object.store.prefix.as_bytes(),
+            object.version.as_bytes(),
+        ]);
+        let stamped = meta
+            .last_modified
+            .with_nanosecond((hash % 1_000_000_000) as u32);
+        meta.last_modified = stamped.unwrap_or(meta.last_modified);
     }
 
     async fn request<T, Attempt>(
@@ -95,7 +126,8 @@ impl Client {
                     // Throttling, timeouts and broken connections have no variant of their own.
                     Err(Error::Generic { .. }) if may_retry => {}
                     Err(Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) => {
-                        this.backend.revoke();
+                        this.grants.clear();
+                        this.backend.note_refusal();
                         return result;
                     }
                     _ => return result,
@@ -116,21 +148,16 @@ impl Client {
 
     /// `None` if there is no such file.
     pub async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
-        let path = path.clone();
+        let asked = path.clone();
         let head = self.request(move |store| {
-            let path = path.clone();
-            async move {
-                let meta = store.head(&path).await?;
-                // A `PrefixStore` answers with the path beneath it.
-                Ok(ObjectMeta {
-                    location: path,
-                    ..meta
-                })
-            }
+            let path = asked.clone();
+            async move { store.head(&path).await }
         });
         match head.await {
             Ok(meta) => {
-                self.backend.grant(&self.backend.object_of(&meta));
+                let meta = self.backend.complete(path, meta);
+                self.grants
+                    .add(&self.backend, &self.backend.object_of(&meta));
                 Ok(Some(meta))
             }
             Err(Error::NotFound { .. }) => Ok(None),
@@ -140,9 +167,22 @@ impl Client {
 
     /// Fails unless the store lets this caller read `object`. Call it before serving from the cache.
     pub async fn check_access(&self, object: &Arc<Object>) -> Result<()> {
-        match self.backend.is_granted(object) {
-            true => Ok(()),
-            false => self.check_version(object).await,
+        self.backend.expect(&object.path);
+        if !self.grants.has(&self.backend, object) {
+            self.check_version(object).await?;
+            self.grants.add(&self.backend, object);
+        }
+        Ok(())
+    }
+
+    /// Fails if `object` is a local file that has changed. Call it after reading: a local file, unlike
+    /// a remote one, can change while it is open.
+    pub async fn check_after_reading(&self, object: &Object) -> Result<()> {
+        match self.backend.local() {
+            Some(root) if has_change_time(&object.version) && !root.is_unchanged(object) => {
+                self.check_version(object).await
+            }
+            _ => Ok(()),
         }
     }
 
@@ -155,14 +195,17 @@ impl Client {
 
     /// The answer's own version is checked, since some stores ignore `If-Match`.
     pub async fn get(&self, object: &Arc<Object>, range: Range<u64>) -> Result<Bytes> {
-        let pinned = object.clone();
+        let (pinned, backend) = (object.clone(), self.backend.clone());
         let get = self.request(move |store| {
-            let (object, range) = (pinned.clone(), range.clone());
+            let (object, range, backend) = (pinned.clone(), range.clone(), backend.clone());
             async move {
                 let length = range.end.min(object.size).saturating_sub(range.start);
                 let options = GetOptions::new().with_range(Some(range));
                 let answer = store.get_opts(&object.path, options).await?;
-                verify(&object, &answer.meta)?;
+                verify(
+                    &object,
+                    &backend.complete(&object.path, answer.meta.clone()),
+                )?;
                 let bytes = answer.bytes().await?;
                 match bytes.len() as u64 == length {
                     true => Ok(bytes),
@@ -173,16 +216,22 @@ impl Client {
         match get.await {
             Ok(bytes) => {
                 self.metrics.storage.bytes.add(bytes.len());
-                self.backend.grant(object);
+                self.check_after_reading(object).await?;
+                self.grants.add(&self.backend, object);
                 Ok(bytes)
             }
             Err(Error::NotFound { .. }) => Err(changed(object, None)),
-            // A file that has become shorter refuses the range.
-            Err(error @ Error::Generic { .. }) => match self.check_version(object).await {
-                Err(changed @ Error::Precondition { .. }) => Err(changed),
-                _ => Err(error),
-            },
-            Err(error) => Err(error),
+            Err(error) => Err(self.explain(object, error).await),
         }
+    }
+
+    /// `error`, unless it came of a change: a file that has become shorter refuses a range.
+    pub async fn explain(&self, object: &Object, error: Error) -> Error {
+        if matches!(error, Error::Generic { .. })
+            && let Err(changed @ Error::Precondition { .. }) = self.check_version(object).await
+        {
+            return changed;
+        }
+        error
     }
 }

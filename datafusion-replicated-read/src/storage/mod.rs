@@ -6,6 +6,8 @@
 
 mod backend;
 mod client;
+mod grants;
+mod local;
 mod object;
 mod reader;
 mod registry;
@@ -14,7 +16,8 @@ mod store;
 pub use backend::register_store;
 pub(crate) use backend::{Backend, prefix_of};
 pub(crate) use client::Client;
-pub(crate) use object::{Object, common_folder, version_of};
+pub(crate) use grants::Grants;
+pub(crate) use object::{Object, StoreName, common_folder, version_of};
 pub(crate) use reader::Reader;
 pub(crate) use registry::{OneStore, VersionedRegistry};
 pub(crate) use store::VersionedStore;

@@ -6,10 +6,14 @@ use std::sync::Arc;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
+use super::local::without_change_time;
 use crate::cache::xxh64;
 
 /// Files are cached in blocks of this size. It is part of the disk format.
 pub const BLOCK_BYTES: u64 = 256 << 10;
+
+/// Starts a version that is only the time, which a replaced file may share.
+const TIME: &str = "time:";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum StoreOrigin {
@@ -55,13 +59,21 @@ pub fn version_of(meta: &ObjectMeta) -> String {
     match (e_tag.filter(|tag| !tag.is_empty()), &meta.version) {
         (Some(tag), _) => tag.into(),
         (None, Some(id)) => format!("version:{id}"),
-        (None, None) => format!("time:{}", meta.last_modified.timestamp_micros()),
+        (None, None) => format!("{TIME}{}", meta.last_modified.timestamp_micros()),
     }
 }
 
 impl Object {
     pub fn matches(&self, meta: &ObjectMeta) -> bool {
-        meta.size == self.size && version_of(meta) == self.version
+        let version = version_of(meta);
+        // A provider that lists a local store by itself knows no change times.
+        meta.size == self.size
+            && (version == self.version || without_change_time(&version) == self.version)
+    }
+
+    /// Whether the version would show any replacement. If not, nothing of the file may be cached.
+    pub fn can_be_validated(&self) -> bool {
+        self.size == 0 || !self.version.starts_with(TIME)
     }
 
     pub fn location(&self) -> String {

@@ -9,7 +9,6 @@ use url::Url;
 
 use super::{Backend, Client, VersionedStore};
 use crate::DimensionCache;
-use crate::config::DEFAULT_SCHEMES;
 use crate::planning::Query;
 
 #[derive(Debug)]
@@ -33,11 +32,8 @@ impl ObjectStoreRegistry for VersionedRegistry {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         let store = self.inner.get_store(url)?;
-        if let Some(view) = Query::current().and_then(|query| query.view(url, &store)) {
-            return Ok(view.handle());
-        }
-        if !DEFAULT_SCHEMES.contains(&url.scheme()) {
-            return Ok(store);
+        if let Some(query) = Query::current() {
+            return Ok(query.view(url, &store).handle());
         }
         let client = Client::new(Backend::of(url, &store), self.cache.clone());
         Ok(VersionedStore::outside_query(client).handle())

@@ -8,6 +8,8 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::scalar::ScalarValue;
 use datafusion_joins_test_s3::{GUEST_KEY, Kind, Refusal};
 use datafusion_replicated_read::{CacheLayer, DimensionCache};
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 
 use crate::lake::*;
 
@@ -143,6 +145,31 @@ async fn one_file_under_two_formats_gives_two_tables() {
             expected
         );
     }
+}
+
+#[tokio::test]
+async fn a_json_array_and_json_lines_share_no_table() {
+    let lake = Lake::new().await;
+    let file = br#"[{"k": 1, "v": 10}, {"k": 2, "v": 20}]"#;
+    lake.server.put("t.json", file.into()).await;
+    let session = lake.session().await;
+    session.keep_join_order().await;
+    let join = "SELECT sum(v) FROM t JOIN fact USING (k)";
+    let create = async |is_lines: bool| {
+        let create = format!(
+            "CREATE OR REPLACE EXTERNAL TABLE t (k BIGINT, v BIGINT) STORED AS JSON
+             LOCATION 's3://lake/t.json' OPTIONS ('newline_delimited' '{is_lines}')"
+        );
+        session.text(&create).await;
+    };
+    for hits in [0, 1] {
+        create(false).await;
+        let (sum, plan) = session.run(join).await;
+        assert_eq!((sum, metric(&plan, "table_hits")), (300, hits));
+    }
+    create(true).await;
+    let error = session.try_number(join).await.unwrap_err().to_string();
+    assert!(error.contains("Json error"), "{error}");
 }
 
 #[tokio::test]
@@ -284,31 +311,33 @@ async fn with_the_cache_off_every_query_reads_from_storage() {
 async fn the_same_path_on_another_endpoint_shares_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let cache = DimensionCache::builder().with_disk(folder.path()).build();
-    let lakes = [
-        Lake::with_cache(cache.clone()).await,
-        Lake::with_cache(cache.clone()).await,
-    ];
-    lakes[1]
-        .server
-        .put("dim/0.parquet", dimension(0..KEYS, 2))
-        .await;
-    // Path, size and time are now all that the two files show, and they are equal.
-    lakes.iter().for_each(|lake| lake.server.hide_e_tags());
-    let session = lakes[0].session().await;
-    for is_identified in [true, false] {
+    // Path, size and ETag are equal: each of these stores counts its ETags from 0.
+    let mut stores = Vec::new();
+    for value in [1, 2] {
+        let (store, file) = (Arc::new(InMemory::new()), dimension(0..10, value));
+        store
+            .put(&"dim/0.parquet".into(), file.into())
+            .await
+            .unwrap();
+        stores.push((store, value));
+    }
+    let session = Session::new(&cache);
+    session.register_anonymous(stores[0].0.clone());
+    session.create(&["dim"]).await;
+    let join = "SELECT sum(v) FROM dim JOIN range(100000) ON k = value";
+    for is_identified in [false, true] {
         cache.clear();
-        for (lake, expected) in lakes.iter().zip([10_000, 20_000]) {
+        for (store, value) in &stores {
             match is_identified {
-                true => session.register(lake.server.store(), &lake.server.endpoint()),
-                false => session.register_anonymous(lake.server.store()),
+                true => session.register(store.clone(), &format!("endpoint {value}")),
+                false => session.register_anonymous(store.clone()),
             }
-            assert_eq!(session.number(JOIN).await, expected);
-            assert_eq!(metric(&session.run(JOIN).await.1, "table_hits"), 1);
+            assert_eq!(session.number(join).await, 10 * value);
+            assert_eq!(metric(&session.run(join).await.1, "table_hits"), 1);
         }
-        assert_eq!(
-            lakes[0].locations(CacheLayer::Disk).len(),
-            if is_identified { 2 } else { 0 }
-        );
+        let entries = cache.entries().into_iter();
+        let on_disk = entries.filter(|entry| entry.layer == CacheLayer::Disk);
+        assert_eq!(on_disk.count(), if is_identified { 2 } else { 0 });
     }
 }
 

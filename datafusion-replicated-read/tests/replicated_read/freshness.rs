@@ -7,7 +7,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_joins_test_s3::Kind;
-use datafusion_replicated_read::CacheLayer;
+use datafusion_replicated_read::{CacheLayer, DimensionCache};
 use futures::StreamExt;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
@@ -98,13 +98,19 @@ async fn partitioned_tables_and_single_files_are_checked_too() {
 }
 
 #[tokio::test]
-async fn without_e_tags_the_size_tells() {
-    let lake = Lake::new().await;
+async fn what_cannot_be_validated_is_never_served_from_a_cache() {
+    let folder = tempfile::tempdir().unwrap();
+    let lake = Lake::with_cache(DimensionCache::builder().with_disk(folder.path()).build()).await;
     lake.server.hide_e_tags();
     let session = lake.session().await;
-    assert_eq!(session.number(JOIN).await, 10_000);
-    lake.server.put("dim/0.parquet", dimension(0..500, 1)).await;
-    assert_eq!(session.number(JOIN).await, 5_000);
+    for value in [1, 2] {
+        let file = dimension(0..KEYS, value);
+        lake.server.put("dim/0.parquet", file).await;
+        assert_eq!(session.number(JOIN).await, 10_000 * value);
+        let largest = session.try_number("SELECT max(v) FROM dim").await;
+        assert_eq!(largest.unwrap(), value);
+        assert_eq!(lake.cache.entries(), []);
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! The `ObjectStore` wrapper.
 
+mod listing;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
@@ -16,19 +18,17 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, Result, coalesce_ranges,
 };
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use super::client::{changed, failure, verify};
-use super::{Client, Object, Reader, version_of};
+use super::local::{has_change_time, without_change_time};
+use super::{Client, Object, Reader};
+use listing::Answers;
 
-const HEADS_AT_ONCE: usize = 64;
-/// Outside a query, a listing without ETags is completed by HEADs only this far.
-const MAX_HEADS_OUTSIDE_QUERY: usize = 256;
 /// A text file is read in pieces of this size, a few ahead.
 const PIECE_BYTES: u64 = 8 << 20;
 const PIECES_AHEAD: usize = 2;
 
-/// One of three views of a store, each of which stamps what it lists (see `Backend::stamp`).
+/// A view of a store, which stamps what it lists (see [`Client::stamp`]).
 #[derive(Clone)]
 pub struct VersionedStore(Arc<View>);
 
@@ -46,6 +46,8 @@ enum Role {
     Current,
     /// Reads give the version that was listed, or fail.
     Pinned { uses_cache: bool },
+    /// The same, with the caller's own requests: no cache, no retries, and bodies as they come.
+    Direct,
 }
 
 #[derive(Clone)]
@@ -56,12 +58,6 @@ struct Pin {
     is_kept: bool,
 }
 
-/// Only for the locations that were announced: other providers may list again on purpose.
-struct Answers {
-    listings: HashMap<Path, Arc<OnceCell<Vec<ObjectMeta>>>>,
-    heads: HashMap<Path, Arc<OnceCell<Option<ObjectMeta>>>>,
-}
-
 impl VersionedStore {
     pub fn outside_query(client: Client) -> Self {
         Self::new(client, Role::Current, None)
@@ -69,17 +65,18 @@ impl VersionedStore {
 
     /// Pins what is listed. Nothing enters the cache, unless [`Self::keep`] says so.
     pub fn for_planning(client: Client, uses_cache: bool, tables: &[Path]) -> Self {
-        let answers = Answers {
-            listings: tables
-                .iter()
-                .map(|it| (it.clone(), Arc::default()))
-                .collect(),
-            heads: tables
-                .iter()
-                .map(|it| (it.clone(), Arc::default()))
-                .collect(),
-        };
+        let answers = Answers::about(tables);
         Self::new(client, Role::Pinned { uses_cache }, Some(answers))
+    }
+
+    /// Pins what is listed, for a store whose files are never cached.
+    pub fn for_planning_direct(client: Client) -> Self {
+        Self::new(client, Role::Direct, Some(Answers::about(&[])))
+    }
+
+    /// Reads what is [pinned](Self::pin) straight from the store.
+    pub fn direct(client: Client) -> Self {
+        Self::new(client, Role::Direct, None)
     }
 
     /// Reads `files` in these versions, and keeps them if the cache is used.
@@ -109,7 +106,7 @@ impl VersionedStore {
 
     pub fn keep(&self, path: &Path) {
         if let Some(pin) = self.0.pins.lock().get_mut(path) {
-            pin.is_kept = self.uses_cache();
+            pin.is_kept = self.uses_cache() && pin.object.can_be_validated();
         }
     }
 
@@ -135,10 +132,30 @@ impl VersionedStore {
     }
 
     fn uses_cache(&self) -> bool {
-        self.0.role != Role::Pinned { uses_cache: false }
+        matches!(
+            self.0.role,
+            Role::Current | Role::Pinned { uses_cache: true }
+        )
     }
 
-    fn pin(&self, meta: &ObjectMeta) {
+    pub fn is_direct(&self) -> bool {
+        self.0.role == Role::Direct
+    }
+
+    /// The version that is pinned at `path`.
+    pub fn version(&self, path: &Path) -> Option<ObjectMeta> {
+        self.pinned(path).map(|pin| pin.meta)
+    }
+
+    /// See [`Client::check_after_reading`].
+    pub async fn check_after_reading(&self, path: &Path) -> Result<()> {
+        match self.pinned(path) {
+            Some(pin) => self.client().check_after_reading(&pin.object).await,
+            None => Ok(()),
+        }
+    }
+
+    pub fn pin(&self, meta: &ObjectMeta) {
         let object = self.client().backend.object_of(meta);
         let footer = object.size.saturating_sub(1)..object.size;
         if self.0.role != Role::Current || self.0.reader.is_cached(&object, &footer) {
@@ -158,82 +175,6 @@ impl VersionedStore {
 
     fn unpin(&self, path: &Path) {
         self.0.pins.lock().remove(path);
-    }
-
-    /// Pins and stamps what the store said of a file.
-    fn accept(&self, mut meta: ObjectMeta) -> Result<ObjectMeta> {
-        if self.0.answers.lock().is_some()
-            && let Some(earlier) = self.pinned(&meta.location)
-        {
-            verify(&earlier.object, &meta)?;
-        }
-        let version = version_of(&meta);
-        self.client().backend.stamp(&mut meta);
-        let stamped = meta.clone();
-        // The plan carries the version in this field, whatever the store has.
-        if version_of(&meta) != version || meta.e_tag.is_none() {
-            meta.e_tag = Some(version);
-        }
-        self.pin(&meta);
-        Ok(if self.0.role == Role::Current {
-            stamped
-        } else {
-            meta
-        })
-    }
-
-    /// Asks for the version of each file that `listing` gives without one.
-    fn with_versions(
-        &self,
-        listing: BoxStream<'static, Result<ObjectMeta>>,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        let this = self.clone();
-        let complete = move |(position, listed): (usize, Result<ObjectMeta>)| {
-            let this = this.clone();
-            async move {
-                let listed = listed?;
-                let is_complete = listed.e_tag.as_ref().is_some_and(|tag| !tag.is_empty())
-                    || listed.version.is_some()
-                    // Folder markers may answer no HEAD, and hold nothing that could change.
-                    || listed.size == 0
-                    || this.0.role == Role::Current && position >= MAX_HEADS_OUTSIDE_QUERY;
-                let meta = match is_complete {
-                    true => Some(listed),
-                    false => this.client().head(&listed.location).await?,
-                };
-                meta.map(|meta| this.accept(meta)).transpose()
-            }
-        };
-        let completed = listing.enumerate().map(complete).buffered(HEADS_AT_ONCE);
-        completed.try_filter_map(|meta| async { Ok(meta) }).boxed()
-    }
-
-    async fn list_once(
-        self,
-        prefix: Option<Path>,
-        answer: Arc<OnceCell<Vec<ObjectMeta>>>,
-    ) -> Result<Vec<ObjectMeta>> {
-        let list = || async {
-            let listed = self.client().list(prefix).await?;
-            let listed = stream::iter(listed.into_iter().map(Ok)).boxed();
-            self.with_versions(listed).try_collect().await
-        };
-        answer.get_or_try_init(list).await.cloned()
-    }
-
-    async fn head_once(&self, path: &Path) -> Result<ObjectMeta> {
-        let answer = (self.0.answers.lock().as_ref())
-            .and_then(|answers| answers.heads.get(path).cloned())
-            .unwrap_or_default();
-        let head = || async {
-            let meta = self.client().head(path).await?;
-            meta.map(|meta| self.accept(meta)).transpose()
-        };
-        let meta = answer.get_or_try_init(head).await?.clone();
-        meta.ok_or_else(|| Error::NotFound {
-            path: path.to_string(),
-            source: format!("there is no {}{path}", self.client().backend.name.prefix).into(),
-        })
     }
 
     async fn get_current(&self, path: &Path, options: GetOptions, pin: Pin) -> Result<GetResult> {
@@ -256,16 +197,36 @@ impl VersionedStore {
             let bytes = self.client().get(&pin.object, range.clone()).await?;
             return Ok(answer(pin.meta, range, stream::iter([Ok(bytes)]).boxed()));
         }
-        let whole = match self.inner().get_opts(path, options).await {
-            Err(Error::NotFound { .. }) => return Err(changed(&pin.object, None)),
-            result => result?,
-        };
-        verify(&pin.object, &whole.meta)?;
+        let whole = self.get_verified(path, options, &pin).await?;
         self.client()
             .metrics
             .storage
             .record((range.end - range.start) as usize);
         Ok(whole)
+    }
+
+    async fn get_direct(&self, path: &Path, options: GetOptions, pin: Pin) -> Result<GetResult> {
+        if has_change_time(&pin.object.version)
+            && let Ok(range) = resolve(&options.range, &pin)
+            && options.range.is_some()
+            && range.end - range.start <= PIECE_BYTES
+        {
+            let bytes = self.get_ranges(path, std::slice::from_ref(&range)).await?;
+            let body = stream::iter(bytes.into_iter().map(Ok));
+            return Ok(answer(pin.meta, range, body.boxed()));
+        }
+        self.get_verified(path, options, &pin).await
+    }
+
+    async fn get_verified(&self, path: &Path, options: GetOptions, pin: &Pin) -> Result<GetResult> {
+        let answer = match self.inner().get_opts(path, options).await {
+            Ok(answer) => answer,
+            Err(Error::NotFound { .. }) => return Err(changed(&pin.object, None)),
+            Err(error) => return Err(self.client().explain(&pin.object, error).await),
+        };
+        let meta = self.client().backend.complete(path, answer.meta.clone());
+        verify(&pin.object, &meta)?;
+        Ok(answer)
     }
 
     fn stream_through_cache(&self, pin: Pin, range: Range<u64>) -> GetResult {
@@ -323,15 +284,20 @@ impl fmt::Debug for VersionedStore {
 
 #[async_trait]
 impl ObjectStore for VersionedStore {
-    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+    async fn get_opts(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
         if has_conditions(&options) {
+            for tag in [&mut options.if_match, &mut options.if_none_match]
+                .into_iter()
+                .flatten()
+            {
+                tag.truncate(without_change_time(tag).len());
+            }
             return self.inner().get_opts(path, options).await;
         }
         match (options.head, self.0.role, self.pinned(path)) {
-            (true, Role::Current, _) => {
+            (true, Role::Current | Role::Direct, _) => {
                 let mut head = self.inner().get_opts(path, options).await?;
-                head.meta.location = path.clone();
-                head.meta = self.accept(head.meta)?;
+                head.meta = self.accept(self.client().backend.complete(path, head.meta))?;
                 Ok(head)
             }
             (true, ..) => {
@@ -340,6 +306,7 @@ impl ObjectStore for VersionedStore {
             }
             (false, _, None) => self.inner().get_opts(path, options).await,
             (false, Role::Current, Some(pin)) => self.get_current(path, options, pin).await,
+            (false, Role::Direct, Some(pin)) => self.get_direct(path, options, pin).await,
             (false, _, Some(pin)) => self.get_pinned(path, options, pin).await,
         }
     }
@@ -348,6 +315,11 @@ impl ObjectStore for VersionedStore {
         match self.pinned(path) {
             None => self.inner().get_ranges(path, ranges).await,
             Some(pin) if pin.is_kept => self.0.reader.read(&pin.object, ranges).await,
+            Some(pin) if self.is_direct() && has_change_time(&pin.object.version) => {
+                let read = self.inner().get_ranges(path, ranges).await;
+                self.client().check_after_reading(&pin.object).await?;
+                read
+            }
             Some(_) => {
                 let get = |range| self.get_range(path, range);
                 coalesce_ranges(ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await
@@ -356,10 +328,10 @@ impl ObjectStore for VersionedStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let answer = (self.0.answers.lock().as_ref())
-            .map(|answers| prefix.and_then(|it| answers.listings.get(it).cloned()))
-            .map(Option::unwrap_or_default);
-        let Some(answer) = answer else {
+        let answers = self.0.answers.lock();
+        let answer = answers.as_ref().map(|answers| answers.listing(prefix));
+        drop(answers);
+        let Some(answer) = answer.filter(|_| !self.is_direct()) else {
             return self.with_versions(self.inner().list(prefix));
         };
         let listing = stream::once(self.clone().list_once(prefix.cloned(), answer));
