@@ -22,7 +22,8 @@ struct Planning {
     refused: RefCell<Vec<Finding>>,
 }
 
-/// Runs `work`, and gives `sql` as the text of whatever the watchdog finds in it.
+/// Runs `work`, and gives `sql` as the text of whatever the watchdog finds in it, less the secrets
+/// in its `OPTIONS` and URLs.
 ///
 /// DataFusion plans a query when it is collected or streamed, so `work` must include that step.
 ///

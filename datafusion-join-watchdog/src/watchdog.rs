@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::config::ConfigOptions;
+use datafusion_joins_common::secrets::redact_sql;
 
 use crate::config::{Action, JoinWatchdogConfig};
 use crate::finding::{Finding, Reason, Rejection, shorten};
@@ -117,7 +118,7 @@ impl Watchdog {
         if findings.is_empty() {
             return Ok(());
         }
-        let sql = scope::statement().unwrap_or_else(plan_text);
+        let sql = scope::statement().map_or_else(plan_text, |sql| redact_sql(&sql));
         let sql = shorten(sql.trim(), MOST_SQL_CHARS);
         for finding in &mut findings {
             finding.sql.clone_from(&sql);

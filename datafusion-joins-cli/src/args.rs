@@ -121,7 +121,7 @@ pub(crate) struct EngineArgs {
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub(crate) struct ResourceArgs {
-    /// Memory that queries may use, such as 10g [default: no limit]
+    /// Memory that queries may use, such as 10g [default: 80% of what the process may use]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 

@@ -16,7 +16,7 @@ pub(crate) struct CacheArgs {
     #[arg(long, value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
 
-    /// Memory for the bytes and hash tables of replicated tables [default: 1g]
+    /// Memory for the bytes and hash tables of replicated tables [default: 1g at most]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub cache_memory: Option<usize>,
 

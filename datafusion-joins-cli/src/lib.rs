@@ -24,6 +24,7 @@ mod output;
 mod progress;
 mod repl;
 mod script;
+mod secrets;
 mod session;
 mod shell;
 mod stores;
@@ -50,7 +51,7 @@ pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ok(()) | Err(Error::OutputClosed) => ExitCode::SUCCESS,
         Err(Error::Interrupted) => ExitCode::from(130),
         Err(error) => {
-            output::note(format_args!("Error: {error}"));
+            output::note_error(&error.to_string());
             ExitCode::FAILURE
         }
     }
@@ -78,6 +79,14 @@ fn show_warnings() {
     let filter = env_logger::Env::default().default_filter_or(default);
     // An embedding program may have set a logger already, which then stays.
     let _ = env_logger::Builder::from_env(filter)
-        .format(|line, record| writeln!(line, "{} {}", record.level(), record.args()))
+        .format(|line, record| {
+            let message = record.args().to_string();
+            writeln!(
+                line,
+                "{} {}",
+                record.level(),
+                secrets::seen().redact(&message)
+            )
+        })
         .try_init();
 }

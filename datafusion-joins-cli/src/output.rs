@@ -29,6 +29,12 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// Reports a failure, whose message may quote the statement or a store's answer.
+pub(crate) fn note_error(message: &str) {
+    let message = crate::secrets::seen().redact(message);
+    note(format_args!("Error: {message}"));
+}
+
 /// Writes a line to standard output.
 pub(crate) fn print_line(line: impl Display) -> Result<()> {
     write_out(format!("{line}\n").as_bytes())

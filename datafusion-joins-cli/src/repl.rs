@@ -6,13 +6,14 @@ use std::path::Path;
 
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::helper::CliHelper;
+use datafusion_joins_common::secrets::redact_sql;
 use rustyline::Editor;
 use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::error::{Error, Result};
-use crate::output::note;
+use crate::output::{note, note_error};
 use crate::script::{Script, is_complete};
 use crate::shell::{Shell, cancellable};
 
@@ -52,7 +53,7 @@ impl Repl<'_> {
                 Err(ReadlineError::Eof) => return Ok(()),
                 Err(error) => return Err(broken(error)),
             };
-            let _ = editor.add_history_entry(input.trim_end());
+            let _ = editor.add_history_entry(redact_sql(input.trim_end()));
             let _ = editor.append_history(&history);
             match cancellable(self.run_input(&input)).await {
                 Ok(Continue(())) => {}
@@ -139,7 +140,7 @@ impl Repl<'_> {
             return result;
         };
         self.failures += 1;
-        note(format_args!("Error: {message}"));
+        note_error(&message);
         Ok(())
     }
 }

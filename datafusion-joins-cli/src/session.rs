@@ -18,13 +18,16 @@ use datafusion_cli::functions::{
 };
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::pool_type::PoolType;
+use datafusion_joins_common::default_memory_limit;
+use datafusion_joins_common::secrets::redact_sql;
 
 use crate::args::{EngineArgs, ResourceArgs};
 use crate::bucketed;
 use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
-use crate::stores::{Stores, without_store_options};
+use crate::secrets;
+use crate::stores::Stores;
 use crate::watchdog;
 
 pub(crate) struct Session {
@@ -46,7 +49,11 @@ impl Session {
         let profiler = Arc::new(
             InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
         );
-        let runtime = limited_runtime(&args.resources).with_object_store_registry(profiler.clone());
+        let runtime = match args.stock {
+            true => runtime_within(args.resources.memory_limit, &args.resources),
+            false => limited_runtime(&args.resources),
+        };
+        let runtime = runtime.with_object_store_registry(profiler.clone());
         let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?)
             .enable_url_table();
         ctx.refresh_catalogs().await?;
@@ -71,16 +78,19 @@ impl Session {
 
     /// Plans one statement. Every statement passes through here, as the user wrote it.
     pub(crate) async fn plan(&self, sql: &str) -> Result<Planned> {
-        log::debug!("planning {}", without_store_options(sql));
+        secrets::seen().add_sql(sql);
+        log::debug!("planning {}", redact_sql(sql));
         let (state, report) = (self.ctx.state(), Request::parse(sql));
         let sql = report.as_ref().map_or(sql, |report| report.query);
-        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+        let mut statement =
+            state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
         let shows_setting = matches!(&statement, Statement::Statement(inner)
             if matches!(**inner, ast::Statement::ShowVariable { .. }));
 
         for table in state.resolve_table_references(&statement)? {
             self.stores.open_for_table_name(table.table()).await?;
         }
+        self.stores.open_for_copy(&mut statement).await?;
         let mut plan = datafusion_joins::statement_to_plan(&state, statement).await?;
         self.stores.open_for_plan(&mut plan).await?;
         bucketed::refuse_plain_insert(&state, &plan).await?;
@@ -135,8 +145,13 @@ fn config(args: &EngineArgs) -> Result<SessionConfig> {
 }
 
 pub(crate) fn limited_runtime(args: &ResourceArgs) -> RuntimeEnvBuilder {
+    let limit = args.memory_limit.unwrap_or_else(default_memory_limit);
+    runtime_within(Some(limit), args)
+}
+
+fn runtime_within(memory_limit: Option<usize>, args: &ResourceArgs) -> RuntimeEnvBuilder {
     let mut runtime = RuntimeEnvBuilder::new();
-    if let Some(bytes) = args.memory_limit {
+    if let Some(bytes) = memory_limit {
         let named = args.top_memory_consumers;
         runtime = runtime.with_memory_pool(match args.mem_pool_type {
             Some(PoolType::Fair) => tracked(FairSpillPool::new(bytes), named),

@@ -16,7 +16,6 @@ use crate::progress;
 use crate::repl;
 use crate::script::Script;
 use crate::session::Session;
-use crate::stores::without_store_options;
 use crate::suggest;
 use crate::tables::register_tables;
 
@@ -121,7 +120,7 @@ impl Shell {
             let planned = self.session.plan(sql).await?;
             print_result(planned, &self.print, started).await
         };
-        let result = progress::shown_during(with_statement(without_store_options(sql), work)).await;
+        let result = progress::shown_during(with_statement(sql, work)).await;
         result.map_err(|error| suggest::added_to(error, sql, &self.session.ctx.state()))
     }
 }

@@ -7,12 +7,16 @@
 //! through [`repair`]. A crate declares its settings with [`settings!`].
 
 pub mod cast;
+pub mod depth;
 pub mod estimate;
 pub mod first_match;
 mod install;
+mod memory;
 pub mod node;
 pub mod repair;
 pub mod rules;
+mod safeguards;
+pub mod secrets;
 pub mod settings;
 pub mod size;
 mod tasks;
@@ -22,6 +26,8 @@ use std::sync::Arc;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub use install::{builder_from, install};
+pub use memory::default_memory_limit;
+pub use safeguards::install_safeguards;
 pub use tasks::in_parallel;
 
 /// A physical plan.

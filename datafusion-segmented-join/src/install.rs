@@ -9,6 +9,7 @@ use datafusion_joins_common::Plan;
 use datafusion_joins_common::rules::{Physical, Rule, Step, ensures_requirements};
 
 use crate::config::SegmentedJoinConfig;
+use crate::deep_plans::break_long_chains;
 use crate::planning::{add_runtime_filters, register_nodes, use_segmented_joins};
 
 /// Runs the joins of `ctx` on [`SegmentedHashJoinExec`](crate::SegmentedHashJoinExec) from now on.
@@ -26,6 +27,7 @@ pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     if options.extensions.get::<SegmentedJoinConfig>().is_none() {
         options.extensions.insert(SegmentedJoinConfig::default());
     }
+    datafusion_joins_common::install_safeguards(&mut builder);
     register_nodes(&mut builder);
     let rules = Physical::list(&mut builder);
     if ensures_requirements(rules) {
@@ -51,5 +53,8 @@ fn join_order(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
 }
 
 fn segmented_join(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-    add_runtime_filters(use_segmented_joins(plan, options)?, options)
+    break_long_chains(add_runtime_filters(
+        use_segmented_joins(plan, options)?,
+        options,
+    )?)
 }

@@ -26,6 +26,7 @@
 
 mod condition;
 mod config;
+mod deep_plans;
 mod exec;
 mod gather;
 mod hardware;
@@ -46,4 +47,4 @@ pub use exec::{BucketPairing, Guarantees, JoinIndex, JoinMode, SegmentedHashJoin
 pub use install::{install, install_on};
 pub use runtime_filter::RuntimeFilterExec;
 #[doc(hidden)]
-pub use testing::{SegmentedColumn, TestMode};
+pub use testing::{ProcessLimit, SegmentedColumn, TestMode};

@@ -4,6 +4,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
 use crate::gather::{Addresses, Buffers, Gatherer};
+pub use crate::memory::ProcessLimit;
 
 /// Drives joins down their rare paths. Add it with `SessionConfig::with_extension`.
 #[derive(Clone, Copy, Debug, Default)]

@@ -19,6 +19,7 @@ use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_joins_common::rules::Step;
+use datafusion_joins_common::secrets::redact_plan;
 
 use session_rules::SessionRules;
 
@@ -99,7 +100,7 @@ impl AnalyzerRule for ShapeCheck {
             let findings = walk::findings(&optimized, config, options);
             let warns = goes_on && !scope::is_review() && !findings.is_empty();
             if !(warns && self.is_second_pass(&plan, &optimized)) {
-                let plan_text = || optimized.display_indent().to_string();
+                let plan_text = || redact_plan(&optimized).display_indent().to_string();
                 self.watchdog.report(findings, config, plan_text)?;
             }
         }

@@ -18,6 +18,7 @@ use datafusion::physical_optimizer::{
 };
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion_joins_common::rules::Step;
+use datafusion_joins_common::secrets::redact_plan;
 
 use walk::Walk;
 
@@ -56,7 +57,7 @@ impl PhysicalOptimizerRule for SizeCheck {
             let chosen = chosen.unwrap_or_else(|_| Arc::clone(&plan));
             let findings = walk.findings(&chosen);
             self.0.report(findings, config, || match &logical {
-                Some(logical) => logical.display_indent().to_string(),
+                Some(logical) => redact_plan(logical).display_indent().to_string(),
                 None => displayable(plan.as_ref()).indent(false).to_string(),
             })?;
         }

@@ -56,6 +56,21 @@ async fn a_warning_is_one_line_of_json() {
 }
 
 #[tokio::test]
+async fn neither_a_statement_nor_a_plan_shows_a_secret() {
+    let session = logging_session();
+    let options = "'format.crypto.file_encryption.footer_key_as_hex' 'c0ffee'";
+    let sql = format!("COPY (SELECT a.k FROM a, b) TO 'unwritten.parquet' OPTIONS ({options})");
+    with_statement(&sql, session.plan(&sql)).await.unwrap();
+    assert_eq!(
+        the_line("JOIN_WATCHDOG").1["sql"],
+        sql.replace("c0ffee", "***")
+    );
+    session.plan(&sql).await.unwrap();
+    let (text, _) = the_line("JOIN_WATCHDOG");
+    assert!(text.contains("footer_key_as_hex ***"), "{text}");
+}
+
+#[tokio::test]
 async fn without_a_statement_the_plan_stands_in() {
     let session = logging_session();
     session.set("log_key", "Gateway.Joins").await;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion_cli::pool_type::PoolType;
 use datafusion_joins_cluster::Token;
+use datafusion_joins_common::default_memory_limit;
 
 use super::worker::READY;
 use crate::args::EngineArgs;
@@ -27,7 +28,7 @@ impl LocalWorkers {
             let mut command = Command::new(std::env::current_exe()?);
             command
                 .args(["worker", "--listen", "127.0.0.1:0", "--end-with-stdin"])
-                .args(flags(args, worker))
+                .args(flags(args, worker, count))
                 .env(Token::VARIABLE, token.expose())
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped());
@@ -57,16 +58,18 @@ fn announced_url(worker: &mut Child) -> Result<String> {
     url.ok_or_else(|| exec_datafusion_err!("a local worker ended before it listened"))
 }
 
-/// The flags that worker number `worker` takes over from the session.
-fn flags(args: &EngineArgs, worker: usize) -> Vec<OsString> {
+/// The flags that worker number `worker` of `count` takes over from the session.
+fn flags(args: &EngineArgs, worker: usize, count: usize) -> Vec<OsString> {
     let (resources, security) = (&args.resources, &args.cluster.security);
     let number = |number: usize| OsString::from(number.to_string());
     let pool = resources.mem_pool_type.as_ref().map(|pool| match pool {
         PoolType::Fair => "fair".into(),
         PoolType::Greedy => "greedy".into(),
     });
+    // Unless a limit is given, the workers share the default one, as they share the machine.
+    let memory = (resources.memory_limit).unwrap_or(default_memory_limit() / count);
     let flags = [
-        ("--memory-limit", resources.memory_limit.map(number)),
+        ("--memory-limit", Some(number(memory))),
         ("--mem-pool-type", pool),
         (
             "--top-memory-consumers",

@@ -48,7 +48,8 @@ fn a_second_process_fetches_no_dimension_byte_but_sees_a_new_version() {
 
     let list = "SELECT layer, location, store FROM replicated_read_cache()";
     let entry = format!("disk,s3://lake/dim/0.parquet,{}", server.endpoint());
-    let listed = dfjoin.csv(&["--cache-dir", "cache", "-c", list]).ok();
+    let list = sql.replace(JOIN, list);
+    let listed = dfjoin.csv(&["--cache-dir", "cache", "-c", &list]).ok();
     assert_eq!(listed, format!("layer,location,store\n{entry}\n"));
 
     lake(&dfjoin, &server, 2);

@@ -96,3 +96,25 @@ fn a_closed_pipe_ends_the_run_quietly() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_default_memory_limit_is_most_of_what_the_process_may_use() {
+    let dfjoin = Dfjoin::new();
+    let limit = |flags: &[&str]| {
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell
+            .args(["-c", "ulimit -v 2621440 && exec \"$@\"", "sh"])
+            .args([env!("CARGO_BIN_EXE_dfjoin"), "-q", "--format", "csv"])
+            .args(flags)
+            .args(["-c", "SHOW datafusion.runtime.memory_limit"])
+            .env_clear()
+            .env("HOME", dfjoin.dir())
+            .env("TOKIO_WORKER_THREADS", "2");
+        let output = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+        output.trim().rsplit(',').next().unwrap().to_owned()
+    };
+    assert_eq!(limit(&[]), "2G");
+    assert_eq!(limit(&["-m", "3g"]), "3G");
+    assert_eq!(limit(&["--stock"]), "unlimited");
+}

@@ -15,6 +15,7 @@ mod flags;
 mod join_report;
 mod s3_endpoint;
 mod scripts;
+mod secrets;
 mod tables;
 mod tpch;
 mod watchdog;

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use crate::dfjoin::{Dfjoin, Outcome};
 
-/// Records each request's first line, and answers 400, which object_store does not retry and
+/// Records each request's head, and answers 400, which object_store does not retry and
 /// datafusion-cli takes for a wrong region.
 struct RefusingServer {
     url: String,
@@ -25,7 +25,7 @@ impl RefusingServer {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-                let _ = record.send(head.into_iter().next().unwrap_or_default());
+                let _ = record.send(head.join("\n"));
                 let reply =
                     "HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
                 let _ = stream.write_all(reply.as_bytes());
@@ -102,4 +102,54 @@ fn an_endpoint_in_the_environment_counts() {
             "{requests}"
         );
     }
+}
+
+#[test]
+fn a_statements_endpoint_and_keys_win_as_a_set() {
+    let other = RefusingServer::start();
+    let env = [
+        ("AWS_ENDPOINT_URL_S3", other.url.as_str()),
+        ("AWS_ACCESS_KEY_ID", "inherited"),
+        ("AWS_SECRET_ACCESS_KEY", "inherited"),
+        ("AWS_SESSION_TOKEN", "inherited"),
+        ("AWS_SKIP_SIGNATURE", "true"),
+    ];
+    for scheme in ["s3:", "oss:", "cos:"] {
+        let sql = create_table(KEYS).replace("s3:", scheme);
+        let requests = requests_to_endpoint(&sql, &env);
+        assert!(requests.contains("Credential=key/"), "{requests}");
+        assert!(!requests.contains("inherited"), "{requests}");
+    }
+    let with_token = create_table(&format!("{KEYS}, 'aws.session_token' 'own'"));
+    let requests = requests_to_endpoint(&with_token, &env);
+    assert!(requests.contains("security-token: own"), "{requests}");
+
+    let requests = requests_to_endpoint(&create_table("'aws.region' 'eu'"), &env[..4]);
+    assert!(requests.contains("security-token: inherited"), "{requests}");
+    let half = create_table("'aws.access_key_id' 'key'");
+    assert_eq!(requests_to_endpoint(&half, &env), "");
+    assert_eq!(other.requests.try_iter().count(), 0);
+}
+
+#[test]
+fn a_statements_google_account_replaces_the_environments() {
+    let (own, other) = (RefusingServer::start(), RefusingServer::start());
+    let account = |server: &RefusingServer| {
+        let account = serde_json::json!({
+            "gcs_base_url": server.url, "disable_oauth": true,
+            "client_email": "", "private_key": "", "private_key_id": "",
+        });
+        account.to_string()
+    };
+    let dfjoin = Dfjoin::new();
+    dfjoin.write("other.json", account(&other));
+    let sql = format!(
+        "COPY (SELECT 1) TO 'gs://lake/t.csv' OPTIONS ('gcp.service_account_key' '{}')",
+        account(&own)
+    );
+    let mut command = dfjoin.command(&["-c", &sql]);
+    command.env("GOOGLE_SERVICE_ACCOUNT", "other.json");
+    Outcome::of(&mut command, "").fails_with("400");
+    let requests = [own, other].map(|server| server.requests.try_iter().count());
+    assert_eq!(requests, [1, 0]);
 }

@@ -13,6 +13,8 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Step {
+    /// Refuses a plan that is too deep, before any rule spends time on it.
+    LimitDepth,
     /// Brings back the statement that [`Self::DeferSubqueries`] put away.
     ResumeSubqueries,
     /// Takes over `DELETE` and `COPY` for bucketed tables.
@@ -84,6 +86,7 @@ pub(super) enum Place {
 
 impl Step {
     pub(super) const ALL: &[Self] = &[
+        Self::LimitDepth,
         Self::ResumeSubqueries,
         Self::BucketedStatements,
         Self::RestoreMeaning,
@@ -114,6 +117,7 @@ impl Step {
     pub const fn name(self) -> &'static str {
         match self {
             Self::RestoreMeaning | Self::RestorePreparedMeaning => "restore_meaning",
+            Self::LimitDepth => "limit_depth",
             Self::KeepMeaning => "keep_meaning",
             Self::ResumeSubqueries => "resume_subqueries",
             Self::BucketedStatements => "bucketed_statements",
@@ -140,7 +144,7 @@ impl Step {
     pub(super) fn position(self) -> (List, Place) {
         let physical = |place| (List::Physical, place);
         match self {
-            Self::RestoreMeaning | Self::BucketedStatements => (List::Analyzer, Place::First),
+            Self::LimitDepth | Self::RestoreMeaning | Self::BucketedStatements => (List::Analyzer, Place::First),
             Self::RestorePreparedMeaning => (List::Logical, Place::First),
             Self::KeepMeaning => (List::Logical, Place::Last),
             Self::DecimalFloatKeys => (

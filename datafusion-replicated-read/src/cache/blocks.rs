@@ -59,6 +59,24 @@ impl Blocks {
         self.memory.insert((object.clone(), index), block, bytes);
     }
 
+    pub fn bytes_in_memory(&self) -> usize {
+        self.memory.bytes()
+    }
+
+    /// Drops the least used blocks, and some more, so that the next call has nothing to sort.
+    pub fn shed_to(&self, bytes: usize) {
+        if self.memory.bytes() <= bytes {
+            return;
+        }
+        let mut blocks = self.memory.items();
+        blocks.sort_by_cached_key(|(_, item)| item.hits());
+        for (key, _) in blocks {
+            if self.memory.bytes() > bytes / 4 * 3 {
+                self.memory.remove(&key);
+            }
+        }
+    }
+
     /// Counts a use in both tiers: what is hot in memory must outlast a scan on disk too.
     pub fn touch(&self, object: &Arc<Object>, index: u64) {
         self.memory.touch(&(object.clone(), index));

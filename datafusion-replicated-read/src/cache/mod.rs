@@ -12,7 +12,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::prelude::SessionConfig;
+use datafusion_joins_common::default_memory_limit;
 use tokio::sync::Semaphore;
 
 pub(crate) use block_file::xxh64;
@@ -55,7 +57,7 @@ struct Layers {
 }
 
 impl DimensionCache {
-    /// The cache of this process: 1 GiB of memory, and no disk.
+    /// The cache of this process, with the default memory and no disk.
     pub fn global() -> Self {
         static GLOBAL: LazyLock<DimensionCache> =
             LazyLock::new(|| DimensionCache::builder().build());
@@ -72,7 +74,7 @@ impl DimensionCache {
             disk_size: DEFAULT_DISK,
             max_requests: (8 * cores).max(64),
         };
-        builder.with_memory(DEFAULT_MEMORY)
+        builder.with_memory(DEFAULT_MEMORY.min(default_memory_limit() / 4))
     }
 
     /// The cache that sessions with this configuration use, if the crate is installed in them.
@@ -100,6 +102,25 @@ impl DimensionCache {
     pub(crate) fn clear_of(&self, stores: Stores) {
         self.tables().clear(stores);
         self.blocks().clear(stores);
+    }
+
+    /// The memory that no pool has reserved: idle tables, and the bytes of files.
+    pub(crate) fn idle_bytes(&self) -> usize {
+        self.tables().idle_bytes() + self.blocks().bytes_in_memory()
+    }
+
+    /// Drops bytes, then idle tables, until they fit in what `pool` has left.
+    pub(crate) fn make_room_in(&self, pool: &dyn MemoryPool) {
+        if self.idle_bytes() > 0
+            && let MemoryLimit::Finite(limit) = pool.memory_limit()
+        {
+            self.shed_to(limit.saturating_sub(pool.reserved()));
+        }
+    }
+
+    pub(crate) fn shed_to(&self, bytes: usize) {
+        self.tables().shed_to(bytes);
+        (self.blocks()).shed_to(bytes.saturating_sub(self.tables().idle_bytes()));
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -137,13 +158,14 @@ pub struct DimensionCacheBuilder {
 }
 
 impl DimensionCacheBuilder {
-    /// Memory for both layers: a quarter for bytes, the rest for tables. The default is 1 GiB.
+    /// Memory for both layers: a quarter for bytes, the rest for tables. The default is 1 GiB,
+    /// or a fifth of what the process may use if that is less.
     pub fn with_memory(self, bytes: usize) -> Self {
         self.with_byte_memory(bytes / 4)
             .with_table_memory(bytes - bytes / 4)
     }
 
-    /// Memory for the bytes of files. It does not count against a session's memory limit.
+    /// Memory for the bytes of files.
     pub fn with_byte_memory(mut self, bytes: usize) -> Self {
         self.byte_memory = bytes;
         self

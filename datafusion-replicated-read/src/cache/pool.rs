@@ -1,4 +1,4 @@
-//! Makes idle tables give way to queries, since memory pools have no hook for that.
+//! Makes idle tables and cached bytes give way to queries, since memory pools have no hook for that.
 
 use std::fmt;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl MemoryPool for SheddingPool {
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
         self.inner.grow(reservation, additional);
-        self.cache.tables().make_room_in(self);
+        self.cache.make_room_in(self);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
@@ -65,14 +65,13 @@ impl MemoryPool for SheddingPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        let tables = self.cache.tables();
         let granted = self.inner.try_grow(reservation, additional);
-        if granted.is_err() && tables.idle_bytes() > 0 {
+        if granted.is_err() && self.cache.idle_bytes() > 0 {
             // A pool that watches the process's own memory may grant it now.
-            tables.shed_to(0);
+            self.cache.shed_to(0);
             return self.inner.try_grow(reservation, additional);
         }
-        tables.make_room_in(self);
+        self.cache.make_room_in(self);
         granted
     }
 
@@ -159,7 +158,7 @@ impl ExecutionPlan for CacheMemoryExec {
         let Some(memory_pool) = shedding(task.memory_pool(), &self.cache) else {
             return self.input.execute(partition, task);
         };
-        self.cache.tables().make_room_in(memory_pool.as_ref());
+        self.cache.make_room_in(memory_pool.as_ref());
         let runtime = RuntimeEnv {
             memory_pool,
             ..RuntimeEnv::clone(&task.runtime_env())

@@ -174,7 +174,7 @@ impl Tables {
     }
 
     /// Drops idle tables until they fit in what `pool` has left.
-    pub fn make_room_in(&self, pool: &dyn MemoryPool) {
+    fn make_room_in(&self, pool: &dyn MemoryPool) {
         if self.idle_bytes() > 0
             && let MemoryLimit::Finite(limit) = pool.memory_limit()
         {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use foyer::{Cache, CacheBuilder, Event, EventListener, S3FifoConfig};
 use parking_lot::Mutex;
@@ -35,6 +35,7 @@ pub struct Tier<K: Key, V: Send + Sync + 'static> {
 
 struct Index<K, V> {
     items: Mutex<HashMap<K, Arc<Item<V>>>>,
+    bytes: AtomicUsize,
     on_leave: OnLeave<K, V>,
 }
 
@@ -46,6 +47,7 @@ impl<K: Key, V: Send + Sync + 'static> EventListener for Index<K, V> {
         // foyer clears itself when it is dropped, which must not empty a disk cache.
         if reason != Event::Clear {
             self.items.lock().remove(key);
+            self.bytes.fetch_sub(item.bytes, Relaxed);
             (self.on_leave)(key, &item.value);
         }
     }
@@ -56,6 +58,7 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
     pub fn new(capacity: usize, on_leave: impl Fn(&K, &V) + Send + Sync + 'static) -> Self {
         let index = Arc::new(Index {
             items: Mutex::default(),
+            bytes: AtomicUsize::new(0),
             on_leave: Box::new(on_leave),
         });
         // Each shard would get only its share of the capacity, too little for a large table.
@@ -73,6 +76,10 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.index.bytes.load(Relaxed)
+    }
+
     /// Whether an item of this size would be kept. A larger one would sweep out the hot items.
     pub fn admits(&self, bytes: usize) -> bool {
         bytes <= self.capacity / 2
@@ -87,6 +94,7 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
         let hits = AtomicU64::new(0);
         let item = Arc::new(Item { value, bytes, hits });
         self.index.items.lock().insert(key.clone(), item.clone());
+        self.index.bytes.fetch_add(bytes, Relaxed);
         self.policy.insert(key, item);
         true
     }

@@ -80,7 +80,7 @@ impl QueryPlanner for VersionCheckingPlanner {
             return Ok(with_notes(explain, query.notes()).unwrap_or(plan));
         }
         let is_unguarded = shedding(&runtime.memory_pool, &cache).is_some()
-            && (cache.tables().idle_bytes() > 0 || has_replica(&plan)?);
+            && (cache.idle_bytes() > 0 || has_replica(&plan)?);
         Ok(match is_unguarded {
             true => Arc::new(CacheMemoryExec::new(plan, cache)),
             false => plan,

@@ -40,7 +40,9 @@ async fn a_table_stays_while_it_fits_and_goes_before_a_reservation_fails() {
     let sort = MemoryConsumer::new("sort")
         .with_can_spill(true)
         .register(&pool);
+    assert_eq!(lake.locations(CacheLayer::Memory).len(), 1);
     sort.try_grow(limit - table).unwrap();
+    assert!(lake.locations(CacheLayer::Memory).is_empty());
     assert_eq!(lake.locations(CacheLayer::Table).len(), 1);
     sort.try_grow(table).unwrap();
     assert!(lake.locations(CacheLayer::Table).is_empty());

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::SegmentedHashJoinExec;
 use super::dynamic_filter::KeyFilter;
+use crate::deep_plans::execute_input;
 use crate::join::{Batches, Build, JoinContext, JoinMetrics, JoinSpec, Limits};
 use crate::memory::{Budget, Ledger, Usage};
 use crate::runtime_filter::Publisher;
@@ -101,7 +102,7 @@ impl Inputs {
     ) -> Result<Batches> {
         let cx = cx.clone();
         Ok(self.open(
-            self.left.execute(partition, cx.task.clone())?,
+            execute_input(&self.left, partition, cx.task.clone())?,
             move |batch| {
                 let _timers = cx.metrics.time_build();
                 cx.metrics.build_input.record(batch);
@@ -117,13 +118,14 @@ impl Inputs {
     pub fn probe(&self, cx: &JoinContext, partition: usize) -> Result<Batches> {
         let cx = cx.clone();
         let task = self.publisher.as_ref().map_or(&cx.task, |(_, task)| task);
-        Ok(
-            self.open(self.right.execute(partition, task.clone())?, move |batch| {
+        Ok(self.open(
+            execute_input(&self.right, partition, task.clone())?,
+            move |batch| {
                 let _timers = cx.metrics.time_join();
                 cx.metrics.probe_input.record(batch);
                 cx.spec.probe.prepare(batch)
-            }),
-        )
+            },
+        ))
     }
 
     /// Tells the probe side about the keys. Call it once `builds` hold the whole build side.

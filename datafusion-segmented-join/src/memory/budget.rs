@@ -3,6 +3,9 @@
 //! A budget starts out *open*: it grows while the pool stays under a ceiling that leaves room for
 //! other operators. When that fails the join spills, and the budget is *fixed* at an allowance that
 //! stays reserved to the end, so that a spilling join never competes for memory again.
+//!
+//! An unbounded pool refuses nothing, so under one the joins of the whole process keep to
+//! [`default_memory_limit`] by themselves.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,6 +16,7 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
 use datafusion::physical_plan::metrics::Gauge;
+use datafusion_joins_common::default_memory_limit;
 use parking_lot::Mutex;
 
 /// A join that can spill takes this share of the limit even from a full pool: it must progress.
@@ -20,10 +24,20 @@ const FLOOR_SHARE: usize = 32;
 const MIN_FLOOR: usize = 32 << 10;
 const FLOOR_WITHOUT_KNOWN_LIMIT: usize = 1 << 20;
 
+/// What the joins of this process hold. Sessions have a pool each, but share the machine.
+static HELD_BY_ALL: AtomicUsize = AtomicUsize::new(0);
+
+/// Stands in for [`default_memory_limit`], in bytes. Add it with `SessionConfig::with_extension`.
+pub struct ProcessLimit(pub usize);
+
 pub fn pool_limit(task: &TaskContext) -> Option<usize> {
     match task.memory_pool().memory_limit() {
         MemoryLimit::Finite(limit) => Some(limit),
-        MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        MemoryLimit::Infinite => {
+            let stand_in = task.session_config().get_extension::<ProcessLimit>();
+            Some(stand_in.map_or_else(default_memory_limit, |limit| limit.0))
+        }
+        MemoryLimit::Unknown => None,
     }
 }
 
@@ -48,6 +62,7 @@ pub struct Budget {
     reservation: MemoryReservation,
     pool: Arc<dyn MemoryPool>,
     usage: Arc<Usage>,
+    limit: Option<usize>,
     /// The most that the whole pool may hold for this budget to grow.
     ceiling: Option<usize>,
     floor: usize,
@@ -77,7 +92,12 @@ impl Budget {
             reservation: MemoryConsumer::new("SegmentedHashJoin").register(task.memory_pool()),
             pool: task.memory_pool().clone(),
             usage,
-            ceiling: ceiling.filter(|_| can_spill),
+            limit,
+            ceiling: match can_spill {
+                true => ceiling,
+                // A bounded pool refuses by itself, and names its consumers.
+                false => limit.filter(|_| is_unbounded(task.memory_pool())),
+            },
             floor: if can_spill { floor.max(MIN_FLOOR) } else { 0 },
             state: Mutex::default(),
         })
@@ -154,6 +174,7 @@ impl Budget {
             reservation,
             pool: self.pool.clone(),
             usage: self.usage.clone(),
+            limit: None,
             ceiling: None,
             floor: 0,
             state: Mutex::new(State {
@@ -166,19 +187,18 @@ impl Budget {
     /// Whether `bytes` more are of no consequence to anything that shares the pool.
     pub fn is_plentiful(&self, bytes: usize) -> bool {
         self.state.lock().allowance.is_none()
-            && match self.pool.memory_limit() {
-                MemoryLimit::Finite(limit) => {
-                    limit.saturating_sub(self.pool.reserved()) / 16 >= bytes
-                }
-                MemoryLimit::Infinite => true,
-                MemoryLimit::Unknown => false,
-            }
+            && (self.limit).is_some_and(|limit| limit.saturating_sub(self.taken()) / 16 >= bytes)
     }
 
     pub fn room(&self) -> usize {
-        self.ceiling.map_or(usize::MAX, |ceiling| {
-            ceiling.saturating_sub(self.pool.reserved())
-        })
+        (self.ceiling).map_or(usize::MAX, |ceiling| ceiling.saturating_sub(self.taken()))
+    }
+
+    fn taken(&self) -> usize {
+        match is_unbounded(&self.pool) {
+            true => self.pool.reserved().max(HELD_BY_ALL.load(Relaxed)),
+            false => self.pool.reserved(),
+        }
     }
 
     fn set_allowance(&self, state: &mut State, allowance: usize) {
@@ -188,6 +208,7 @@ impl Budget {
 
     fn record(self: &Arc<Self>, state: &mut State, bytes: usize) -> Held {
         state.held += bytes;
+        HELD_BY_ALL.fetch_add(bytes, Relaxed);
         self.settle(state);
         self.usage
             .peak
@@ -202,6 +223,10 @@ impl Budget {
         self.reservation
             .resize(state.held.max(state.allowance.unwrap_or(0)));
     }
+}
+
+fn is_unbounded(pool: &Arc<dyn MemoryPool>) -> bool {
+    matches!(pool.memory_limit(), MemoryLimit::Infinite)
 }
 
 /// Bytes held against a [`Budget`] until this is dropped.
@@ -229,6 +254,7 @@ impl Drop for Held {
     fn drop(&mut self) {
         let mut state = self.budget.state.lock();
         state.held -= self.bytes;
+        HELD_BY_ALL.fetch_sub(self.bytes, Relaxed);
         self.budget.settle(&state);
         self.budget.usage.current.fetch_sub(self.bytes, Relaxed);
     }

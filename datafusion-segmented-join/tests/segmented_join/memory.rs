@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
+use datafusion_segmented_join::ProcessLimit;
 
 use crate::session::{assert_all_released, config, execute, installed, installed_on, limited, run};
 
@@ -53,6 +54,19 @@ async fn a_spill_keeps_what_fits_and_stays_under_the_limit() {
         assert!(outcome.metric("peak_mem_used") < 16 * MIB);
         assert_all_released(&ctx.runtime_env()).await;
     }
+}
+
+#[tokio::test]
+async fn under_an_unbounded_pool_a_join_keeps_to_the_limit_of_the_process() {
+    let sql = "SELECT count(*), sum(length(p)) FROM wide LEFT JOIN range(10) r ON k = r.value";
+    let ample = run(&with_wide(installed(config(2))).await, sql).await;
+    assert_eq!(ample.metric("spill_count"), 0);
+
+    let config = config(2).with_extension(Arc::new(ProcessLimit(8 * MIB)));
+    let outcome = run(&with_wide(installed(config)).await, sql).await;
+    assert_eq!(outcome.rows(), ["20000,10000000"]);
+    assert!(outcome.metric("spill_count") > 0);
+    assert!(outcome.metric("peak_mem_used") < 8 * MIB);
 }
 
 #[tokio::test]

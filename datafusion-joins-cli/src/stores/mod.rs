@@ -4,6 +4,8 @@
 //! forgets a bucket's endpoint at the next statement, whatever endpoint the user gave. Here a
 //! bucket that has an endpoint keeps it, and Amazon is never asked about that bucket.
 
+mod builders;
+
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -14,10 +16,9 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
-use datafusion_cli::object_storage::{
-    AwsOptions, GcpOptions, get_cos_object_store_builder, get_gcs_object_store_builder,
-    get_oss_object_store_builder, get_s3_object_store_builder, is_stdin_location,
-};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::Value;
+use datafusion_cli::object_storage::{AwsOptions, GcpOptions, is_stdin_location};
 use datafusion_joins::replicated_read::register_store;
 use datafusion_joins_cluster::{Coordinator, StoreAccess};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -29,6 +30,7 @@ use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
 use crate::cache::{gcs_identity, s3_identity};
+use builders::{check_keys, gcs_builder, has_endpoint, s3_builder, with_environment};
 
 type Options = HashMap<String, String>;
 
@@ -116,28 +118,37 @@ impl Stores {
         Ok(())
     }
 
-    /// Opens the stores for CREATE EXTERNAL TABLE and COPY.
-    pub(crate) async fn open_for_plan(&self, plan: &mut LogicalPlan) -> Result<()> {
-        match plan {
-            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
-                let (format, options) = (table.file_type.to_lowercase(), table.options.clone());
-                for location in &mut table.locations {
-                    if is_stdin_location(location) {
-                        *location = self.read_stdin(&format).await?;
-                    } else {
-                        self.open(location, &options).await?;
-                    }
-                }
-                Ok(())
-            }
-            LogicalPlan::Copy(copy) => {
-                self.open(&copy.output_url, &copy.options).await?;
-                // The optimizer logs a COPY with its options.
-                copy.options.retain(|key, _| !is_store_option(key));
-                Ok(())
-            }
-            _ => Ok(()),
+    /// Opens the store of a COPY, explained or not, and takes the store's options out of the statement:
+    /// DataFusion shows and logs a COPY with its options.
+    pub(crate) async fn open_for_copy(&self, mut statement: &mut Statement) -> Result<()> {
+        while let Statement::Explain(explain) = statement {
+            statement = &mut explain.statement;
         }
+        let Statement::CopyTo(copy) = statement else {
+            return Ok(());
+        };
+        let is_for_store = |(key, _): &mut (String, _)| is_store_option(&key.to_lowercase());
+        let options = copy.options.extract_if(.., is_for_store);
+        let text = |value: Value| value.clone().into_string().unwrap_or(value.to_string());
+        let options = options.map(|(key, value)| (key.to_lowercase(), text(value)));
+        let options = options.collect();
+        self.open(&copy.target, &options).await
+    }
+
+    /// Opens the stores for CREATE EXTERNAL TABLE.
+    pub(crate) async fn open_for_plan(&self, plan: &mut LogicalPlan) -> Result<()> {
+        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = plan else {
+            return Ok(());
+        };
+        let (format, options) = (table.file_type.to_lowercase(), table.options.clone());
+        for location in &mut table.locations {
+            if is_stdin_location(location) {
+                *location = self.read_stdin(&format).await?;
+            } else {
+                self.open(location, &options).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn open(&self, location: &str, options: &Options) -> Result<()> {
@@ -157,16 +168,12 @@ impl Stores {
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" | "oss" | "cos" => {
                 let options = self.bucket_options(&location, options).await?;
-                let builder = match url.scheme() {
-                    "oss" => get_oss_object_store_builder(url, &options)?,
-                    "cos" => get_cos_object_store_builder(url, &options)?,
-                    _ => get_s3_object_store_builder(url, &self_contained(options), false).await?,
-                };
+                let builder = s3_builder(url, &options, false).await?;
                 identity = s3_identity(&builder);
                 Arc::new(builder.build()?)
             }
             "gs" | "gcs" => {
-                let builder = get_gcs_object_store_builder(url, &select(options)?)?;
+                let builder = gcs_builder(url, &select(options)?)?;
                 identity = gcs_identity(&builder);
                 Arc::new(builder.build()?)
             }
@@ -201,6 +208,7 @@ impl Stores {
         options: &Options,
     ) -> Result<AwsOptions> {
         let mut options: AwsOptions = select(options)?;
+        check_keys(&options)?;
         let bucket = location.object_store().to_string();
         let mut buckets = self.buckets.lock().await;
         if let Some(earlier) = buckets.get(&bucket)
@@ -235,7 +243,7 @@ impl Stores {
             return false;
         }
         log::warn!("asking Amazon S3 for the region of {bucket}; set 'aws.region' to skip this");
-        let builder = get_s3_object_store_builder(location.as_ref(), &options, true).await;
+        let builder = s3_builder(location.as_ref(), &options, true).await;
         let identity = builder.as_ref().ok().and_then(s3_identity);
         let region = builder
             .as_ref()
@@ -286,16 +294,12 @@ fn is_store_option(key: &str) -> bool {
     key.starts_with("aws.") || key.starts_with("gcp.")
 }
 
-/// `sql` for a log: it ends before any `OPTIONS` that may hold a store's keys.
-pub(crate) fn without_store_options(sql: &str) -> &str {
-    let lower = sql.to_ascii_lowercase();
-    let has_keys = |at: &usize| lower[*at..].contains("aws.") || lower[*at..].contains("gcp.");
-    &sql[..lower.find("options").filter(has_keys).unwrap_or(sql.len())]
-}
-
 /// Opens, on a worker, a store that a session has shared.
 pub(crate) async fn open_shared_store(access: StoreAccess) -> Result<Arc<dyn ObjectStore>> {
     let ctx = SessionContext::new();
+    for (name, value) in access.options() {
+        crate::secrets::seen().add_option(name, value);
+    }
     let options = access
         .options()
         .map(|(key, value)| (key.into(), value.into()));
@@ -318,61 +322,4 @@ fn select<T: ConfigExtension + ExtensionOptions + Default>(options: &Options) ->
         }
     }
     Ok(selected)
-}
-
-fn from_environment(key: AmazonS3ConfigKey) -> Option<String> {
-    AmazonS3Builder::from_env().get_config_value(&key)
-}
-
-/// Fills in from the environment what `options` leave open.
-fn with_environment(mut options: AwsOptions) -> AwsOptions {
-    use AmazonS3ConfigKey as Key;
-    let is_on = |key| {
-        from_environment(key).is_some_and(|value| {
-            matches!(&*value.to_lowercase(), "1" | "true" | "on" | "yes" | "y")
-        })
-    };
-    if options.access_key_id.is_none() && options.secret_access_key.is_none() {
-        options.access_key_id = from_environment(Key::AccessKeyId);
-        options.secret_access_key = from_environment(Key::SecretAccessKey);
-        options.session_token = from_environment(Key::Token);
-    }
-    options.region = options.region.or_else(|| from_environment(Key::Region));
-    options.endpoint = from_environment(Key::S3Endpoint)
-        .or(options.endpoint)
-        .or_else(|| from_environment(Key::Endpoint));
-    let allow_http = Key::Client(object_store::ClientConfigKey::AllowHttp);
-    options.allow_http = options.allow_http.or(is_on(allow_http).then_some(true));
-    options.skip_signature = options
-        .skip_signature
-        .or(is_on(Key::SkipSignature).then_some(true));
-    options
-}
-
-fn has_endpoint(options: &AwsOptions) -> bool {
-    options.endpoint.is_some()
-        || from_environment(AmazonS3ConfigKey::Endpoint).is_some()
-        || from_environment(AmazonS3ConfigKey::S3Endpoint).is_some()
-}
-
-/// For a bucket with an endpoint, fills in what datafusion-cli would otherwise ask Amazon for.
-fn self_contained(mut options: AwsOptions) -> AwsOptions {
-    if !has_endpoint(&options) {
-        return options;
-    }
-    options.region = options
-        .region
-        .or_else(|| from_environment(AmazonS3ConfigKey::Region))
-        .or_else(|| Some("us-east-1".to_string()));
-    // Without both keys the AWS SDK searches for credentials, and for a region even if it has one.
-    if options.access_key_id.is_none() && options.secret_access_key.is_none() {
-        if options.skip_signature == Some(true) {
-            options.access_key_id = Some(String::new());
-            options.secret_access_key = Some(String::new());
-        } else {
-            options.access_key_id = from_environment(AmazonS3ConfigKey::AccessKeyId);
-            options.secret_access_key = from_environment(AmazonS3ConfigKey::SecretAccessKey);
-        }
-    }
-    options
 }
