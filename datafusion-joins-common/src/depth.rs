@@ -10,6 +10,11 @@ pub const MAX_DEPTH: usize = 8192;
 /// Enough for a few dozen operators and a Parquet decoder, unoptimized.
 const SPARE_STACK: usize = 1 << 20;
 const NEW_STACK: usize = 8 << 20;
+/// Some of DataFusion's rules recurse without growing the stack, in frames of 20 KB when unoptimized.
+/// Only what is used of it is ever resident.
+const PLANNING_STACK_PER_LEVEL: usize = 64 << 10;
+/// Any thread has the stack to plan this many levels.
+pub(crate) const SHALLOW: usize = 32;
 
 /// Refuses a query that is `depth` operators deep, if that is more than [`MAX_DEPTH`].
 pub fn check_depth(depth: usize) -> Result<()> {
@@ -27,8 +32,17 @@ pub fn with_spare_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(SPARE_STACK, NEW_STACK, work)
 }
 
+/// Runs `work` with enough stack to recurse through a plan of this depth.
+pub fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
+    if depth <= SHALLOW {
+        return work();
+    }
+    let stack = depth * PLANNING_STACK_PER_LEVEL;
+    stacker::maybe_grow(stack, stack + NEW_STACK, work)
+}
+
 /// The depth of `plan`, or the refusal of [`check_depth`].
-pub(crate) fn depth_of(plan: &LogicalPlan) -> Result<usize> {
+pub fn depth_of(plan: &LogicalPlan) -> Result<usize> {
     depth_from(plan, 1)
 }
 

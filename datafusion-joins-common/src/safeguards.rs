@@ -7,28 +7,35 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use crate::Plan;
-use crate::depth::depth_of;
-use crate::rules::{Analyzer, Rule, Step};
+use crate::depth::{SHALLOW, depth_of, with_spare_stack, with_stack_for};
+use crate::rules::{Analyzer, Logical, Rule, Step, wrap_rule};
 use crate::secrets::redact_plan;
-
-/// Not all of DataFusion's physical rules grow the stack as they descend. Only what is used of it is
-/// ever resident.
-const PLANNING_STACK_PER_LEVEL: usize = 32 << 10;
 
 /// Makes the session refuse a plan that is [too deep](crate::depth::MAX_DEPTH), plan any other without
 /// running out of stack, and leave [secrets](crate::secrets) out of `EXPLAIN`.
 pub fn install_safeguards(builder: &mut SessionStateBuilder) {
     let step = Step::LimitDepth;
     if !Analyzer::list(builder).iter().any(|rule| step.is(rule)) {
+        for rule in Logical::list(builder).clone() {
+            wrap_rule(builder, rule, |rule| Arc::new(WithStack(rule)) as Logical);
+        }
+        // The watchdog knows its rule by its address, and sees to its own stack.
+        let mut analyzers = Analyzer::list(builder).clone();
+        analyzers.retain(|rule| !Step::WatchdogShapes.is(rule));
+        for rule in analyzers {
+            wrap_rule(builder, rule, |rule| Arc::new(WithStack(rule)) as Analyzer);
+        }
         step.install::<Analyzer>(builder, Arc::new(LimitDepth));
         let inner = builder.query_planner().take();
         *builder.query_planner() = Some(Arc::new(GuardedPlanner { inner }));
@@ -48,6 +55,61 @@ impl AnalyzerRule for LimitDepth {
     }
 }
 
+/// A rule that is given the stack which its plan needs.
+#[derive(Debug)]
+struct WithStack<R>(R);
+
+impl AnalyzerRule for WithStack<Analyzer> {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        with_stack_for(depth_of(&plan)?, || self.0.analyze(plan, options))
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
+impl OptimizerRule for WithStack<Logical> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if self.apply_order().is_some() {
+            return with_spare_stack(|| self.0.rewrite(plan, config));
+        }
+        let depth = depth_of(&plan)?;
+        // That rule takes time that is cubic in the joins, even where each has its keys already.
+        if depth > 4 * SHALLOW
+            && self.0.name() == EliminateCrossJoin::new().name()
+            && !has_cross_join(&plan)?
+        {
+            return Ok(Transformed::no(plan));
+        }
+        with_stack_for(depth, || self.0.rewrite(plan, config))
+    }
+}
+
+fn has_cross_join(plan: &LogicalPlan) -> Result<bool> {
+    let outcome = plan.apply_with_subqueries(|node| {
+        Ok(match node {
+            LogicalPlan::Join(join) if join.join_type == JoinType::Inner && join.on.is_empty() => {
+                TreeNodeRecursion::Stop
+            }
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    Ok(outcome? == TreeNodeRecursion::Stop)
+}
+
 #[derive(Debug)]
 struct GuardedPlanner {
     /// `None` stands for DataFusion's default planner.
@@ -61,7 +123,7 @@ impl QueryPlanner for GuardedPlanner {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let stack = depth_of(logical)? * PLANNING_STACK_PER_LEVEL;
+        let depth = depth_of(logical)?;
         let logical = match logical {
             LogicalPlan::Explain(_) => redact_plan(logical),
             _ => Cow::Borrowed(logical),
@@ -71,6 +133,6 @@ impl QueryPlanner for GuardedPlanner {
             Some(inner) => inner.create_physical_plan(&logical, session),
             None => default.create_physical_plan(&logical, session),
         };
-        poll_fn(|cx| stacker::maybe_grow(stack, 2 * stack, || planning.as_mut().poll(cx))).await
+        poll_fn(|cx| with_stack_for(depth, || planning.as_mut().poll(cx))).await
     }
 }

@@ -18,6 +18,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
+use datafusion_joins_common::depth::{depth_of, with_stack_for};
 use datafusion_joins_common::rules::Step;
 use datafusion_joins_common::secrets::redact_plan;
 
@@ -82,10 +83,8 @@ impl ShapeCheck {
         }
         false
     }
-}
 
-impl AnalyzerRule for ShapeCheck {
-    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    fn check(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let Some(config) = self.watchdog.policy(options) else {
             return Ok(plan);
         };
@@ -105,6 +104,12 @@ impl AnalyzerRule for ShapeCheck {
             }
         }
         Ok(plan)
+    }
+}
+
+impl AnalyzerRule for ShapeCheck {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        with_stack_for(depth_of(&plan)?, || self.check(plan, options))
     }
 
     fn name(&self) -> &str {

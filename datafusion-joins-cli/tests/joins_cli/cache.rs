@@ -46,7 +46,7 @@ fn a_second_process_fetches_no_dimension_byte_but_sees_a_new_version() {
     assert_eq!(run(), "total\n1000\n");
     assert_eq!(bytes_fetched(&server.take_requests(), "dim/"), 0);
 
-    let list = "SELECT layer, location, store FROM replicated_read_cache()";
+    let list = "SELECT layer, location, store FROM replicated_read_cache() WHERE layer = 'disk'";
     let entry = format!("disk,s3://lake/dim/0.parquet,{}", server.endpoint());
     let list = sql.replace(JOIN, list);
     let listed = dfjoin.csv(&["--cache-dir", "cache", "-c", &list]).ok();

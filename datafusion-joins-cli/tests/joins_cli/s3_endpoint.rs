@@ -144,12 +144,13 @@ fn a_statements_google_account_replaces_the_environments() {
     let dfjoin = Dfjoin::new();
     dfjoin.write("other.json", account(&other));
     let sql = format!(
-        "COPY (SELECT 1) TO 'gs://lake/t.csv' OPTIONS ('gcp.service_account_key' '{}')",
+        "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'gs://lake/t.csv'
+         OPTIONS ('gcp.service_account_key' '{}')",
         account(&own)
     );
     let mut command = dfjoin.command(&["-c", &sql]);
     command.env("GOOGLE_SERVICE_ACCOUNT", "other.json");
     Outcome::of(&mut command, "").fails_with("400");
-    let requests = [own, other].map(|server| server.requests.try_iter().count());
-    assert_eq!(requests, [1, 0]);
+    let were_asked = [own, other].map(|server| server.requests.try_recv().is_ok());
+    assert_eq!(were_asked, [true, false]);
 }

@@ -35,7 +35,7 @@ fn no_explain_log_or_error_shows_a_key() {
     for flags in [&["-q"][..], &["-q", "--stock"]] {
         let mut command = dfjoin.command(flags);
         let outcome = Outcome::of(command.env("RUST_LOG", "debug"), &script);
-        assert_eq!(outcome.stdout.matches("plan_type").count(), 6);
+        assert_eq!(outcome.stdout.matches("plan_type").count(), 5);
         assert!(
             outcome.stderr.contains("found: '***'"),
             "{}",

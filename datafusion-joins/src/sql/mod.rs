@@ -3,6 +3,7 @@
 //! Each rewrite of the syntax tree has a module here, and a line in [`statement_to_plan`].
 
 mod maintenance;
+mod depth;
 mod modify;
 mod subqueries;
 
@@ -56,6 +57,7 @@ pub async fn statement_to_plan(
     let (mut deletes, mut names_may_clash) = (false, false);
     match explained(&mut statement) {
         Statement::Statement(statement) => {
+            depth::check(statement)?;
             deletes = modify::join_other_tables(statement);
             names_may_clash = subqueries::has_any(statement);
             subqueries::pack_rows(statement)?;
@@ -63,6 +65,7 @@ pub async fn statement_to_plan(
         }
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
+                depth::check(query)?;
                 names_may_clash = subqueries::has_any(query);
                 subqueries::pack_rows(query)?;
                 take_over_using_joins(query);

@@ -18,6 +18,51 @@ async fn number(sql: String) -> Result<i64> {
     tokio::spawn(work).await.unwrap()
 }
 
+fn joins(count: usize) -> String {
+    let join = |n: usize| format!(" JOIN t t{n} ON t{n}.k = t{}.k", n - 1);
+    format!(
+        "SELECT sum(t0.k) FROM t t0{}",
+        (1..=count).map(join).collect::<String>()
+    )
+}
+
+/// In `step`, `@` stands for the CTE before.
+fn ctes(count: usize, step: &str) -> String {
+    let cte = |n: usize| format!(", c{n} AS ({})", step.replace('@', &format!("c{}", n - 1)));
+    let ctes: String = (1..=count).map(cte).collect();
+    format!("WITH c0 AS (SELECT k FROM t){ctes} SELECT sum(k) FROM c{count}")
+}
+
+const JOIN: &str = "SELECT a.k FROM @ a JOIN t b ON a.k = b.k";
+const GROUP: &str = "SELECT max(k) + 1 AS k FROM @ GROUP BY k";
+
+async fn chains_run(length: usize) {
+    assert_eq!(number(joins(length)).await.unwrap(), 10);
+    assert_eq!(number(ctes(length, JOIN)).await.unwrap(), 10);
+    let grouped = number(ctes(length, GROUP)).await;
+    assert_eq!(grouped.unwrap(), 10 + 5 * length as i64);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn chains_that_are_deeper_than_a_stack_run() {
+    chains_run(130).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "an unoptimized DataFusion takes many minutes to plan these"]
+async fn chains_of_a_thousand_run() {
+    chains_run(1000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_past_the_limit_is_refused() {
+    let nested = "SELECT k FROM (SELECT k FROM (SELECT k FROM (SELECT k FROM @) a) b) c";
+    for sql in [joins(10_000), ctes(10_000, JOIN), ctes(1100, nested)] {
+        let error = number(sql).await.unwrap_err().to_string();
+        assert!(error.contains("more than 8192 operators deep"), "{error}");
+    }
+}
+
 /// For experiments.
 #[tokio::test(flavor = "multi_thread")]
 async fn experiment() {

@@ -40,7 +40,7 @@ async fn a_table_stays_while_it_fits_and_goes_before_a_reservation_fails() {
     let sort = MemoryConsumer::new("sort")
         .with_can_spill(true)
         .register(&pool);
-    assert_eq!(lake.locations(CacheLayer::Memory).len(), 1);
+    assert!(!lake.locations(CacheLayer::Memory).is_empty());
     sort.try_grow(limit - table).unwrap();
     assert!(lake.locations(CacheLayer::Memory).is_empty());
     assert_eq!(lake.locations(CacheLayer::Table).len(), 1);

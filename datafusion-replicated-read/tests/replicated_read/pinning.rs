@@ -16,6 +16,8 @@ use object_store::{GetOptions, ObjectStoreExt};
 
 use crate::lake::*;
 
+/// The sum of `v`, which statistics alone cannot give.
+const SUM: &str = "SELECT sum(v + k) - 499500 FROM t";
 const REPLACED: &str = "while the query ran; run it again";
 
 /// Keeps the inode and the modification time, as `cp -p` does.
@@ -29,8 +31,15 @@ fn overwrite(path: &Path, contents: &[u8]) {
 }
 
 async fn create(session: &Session, format: &str, location: &str) {
-    let sql =
-        format!("CREATE OR REPLACE EXTERNAL TABLE t STORED AS {format} LOCATION '{location}'");
+    // DataFusion cannot infer the schema of an Arrow file that is not local.
+    let columns = if format == "arrow" {
+        "(k BIGINT NOT NULL, v BIGINT NOT NULL)"
+    } else {
+        ""
+    };
+    let sql = format!(
+        "CREATE OR REPLACE EXTERNAL TABLE t {columns} STORED AS {format} LOCATION '{location}'"
+    );
     session.text(&sql).await;
 }
 
@@ -79,7 +88,7 @@ async fn no_format_on_any_store_reads_a_file_that_was_replaced_after_planning() 
         .set("datafusion.optimizer.repartition_file_min_size", "1")
         .await;
     for format in ["csv", "json", "arrow", "parquet"] {
-        let (name, sum) = (format!("t.{format}"), "SELECT sum(v + k * 0) FROM t");
+        let (name, sum) = (format!("t.{format}"), SUM);
         let put = async |contents: Vec<u8>| {
             overwrite(&folder.path().join(&name), &contents);
             lake.server.put(&name, contents.clone()).await;
@@ -154,7 +163,7 @@ async fn a_scan_that_was_planned_elsewhere_can_be_pinned() {
         let listed = planner.plan("SELECT * FROM t").await.unwrap();
         let files = pinned_files(&scan_in(&listed).unwrap());
         let run = async || {
-            let plan = runner.plan("SELECT sum(v) FROM t").await.unwrap();
+            let plan = runner.plan(SUM).await.unwrap();
             let pinned = plan.transform_up(|node| {
                 let Some(scan) = scan_in(&node) else {
                     return Ok(Transformed::no(node));
