@@ -7,14 +7,18 @@ use datafusion::logical_expr::LogicalPlan;
 /// The most operators on any path from the root of a logical plan to a table.
 pub const MAX_DEPTH: usize = 8192;
 
-/// Enough for a few dozen operators and a Parquet decoder, unoptimized.
-const SPARE_STACK: usize = 1 << 20;
+/// Enough for a few dozen operators and a Parquet decoder. Unoptimized code has far larger frames.
+const SPARE_STACK: usize = if cfg!(debug_assertions) {
+    1 << 20
+} else {
+    256 << 10
+};
 const NEW_STACK: usize = 8 << 20;
 /// Some of DataFusion's rules recurse without growing the stack, in frames of 20 KB when unoptimized.
 /// Only what is used of it is ever resident.
 const PLANNING_STACK_PER_LEVEL: usize = 64 << 10;
 /// Any thread has the stack to plan this many levels.
-pub(crate) const SHALLOW: usize = 32;
+const SHALLOW: usize = 32;
 
 /// Refuses a query that is `depth` operators deep, if that is more than [`MAX_DEPTH`].
 pub fn check_depth(depth: usize) -> Result<()> {

@@ -7,18 +7,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{JoinType, Result};
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use crate::Plan;
-use crate::depth::{SHALLOW, depth_of, with_spare_stack, with_stack_for};
+use crate::depth::{depth_of, with_spare_stack, with_stack_for};
 use crate::rules::{Analyzer, Logical, Rule, Step, wrap_rule};
 use crate::secrets::redact_plan;
 
@@ -86,28 +85,8 @@ impl OptimizerRule for WithStack<Logical> {
         if self.apply_order().is_some() {
             return with_spare_stack(|| self.0.rewrite(plan, config));
         }
-        let depth = depth_of(&plan)?;
-        // That rule takes time that is cubic in the joins, even where each has its keys already.
-        if depth > 4 * SHALLOW
-            && self.0.name() == EliminateCrossJoin::new().name()
-            && !has_cross_join(&plan)?
-        {
-            return Ok(Transformed::no(plan));
-        }
-        with_stack_for(depth, || self.0.rewrite(plan, config))
+        with_stack_for(depth_of(&plan)?, || self.0.rewrite(plan, config))
     }
-}
-
-fn has_cross_join(plan: &LogicalPlan) -> Result<bool> {
-    let outcome = plan.apply_with_subqueries(|node| {
-        Ok(match node {
-            LogicalPlan::Join(join) if join.join_type == JoinType::Inner && join.on.is_empty() => {
-                TreeNodeRecursion::Stop
-            }
-            _ => TreeNodeRecursion::Continue,
-        })
-    });
-    Ok(outcome? == TreeNodeRecursion::Stop)
 }
 
 #[derive(Debug)]

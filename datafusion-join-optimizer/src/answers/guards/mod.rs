@@ -15,6 +15,7 @@ mod float_keys;
 mod functional_dependencies;
 mod implicit_group_keys;
 mod interval_lengths;
+mod long_chains;
 mod min_max_bounds;
 mod mixed_null_keys;
 mod null_safe_keys;
@@ -37,6 +38,7 @@ use datafusion_joins_common::Plan;
 
 pub fn install_on(builder: &mut SessionStateBuilder) {
     as_of_joins::install_on(builder);
+    long_chains::install_on(builder);
     common_subexpressions::install_on(builder);
     decimal_float_keys::install_on(builder);
     duplicate_column_names::install_on(builder);
