@@ -12,7 +12,7 @@ pub(super) fn check(statement: &impl Visit) -> Result<()> {
     check_depth(longest.0)
 }
 
-/// The most tables in one `FROM`, or CTEs in one `WITH`.
+/// The most operators that one `FROM` or `WITH` makes: one for a table, and at least two for a CTE.
 struct LongestList(usize);
 
 impl Visitor for LongestList {
@@ -20,7 +20,7 @@ impl Visitor for LongestList {
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
         let ctes = query.with.as_ref().map_or(0, |with| with.cte_tables.len());
-        self.0 = self.0.max(ctes);
+        self.0 = self.0.max(2 * ctes);
         ControlFlow::Continue(())
     }
 

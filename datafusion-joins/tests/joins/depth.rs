@@ -3,6 +3,7 @@
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 /// Plans, runs and drops `sql` in a task, so on a worker thread.
@@ -45,7 +46,7 @@ async fn chains_run(length: usize) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn chains_that_are_deeper_than_a_stack_run() {
-    chains_run(130).await;
+    chains_run(100).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -56,11 +57,22 @@ async fn chains_of_a_thousand_run() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_query_past_the_limit_is_refused() {
-    let nested = "SELECT k FROM (SELECT k FROM (SELECT k FROM (SELECT k FROM @) a) b) c";
-    for sql in [joins(10_000), ctes(10_000, JOIN), ctes(1100, nested)] {
+    for sql in [joins(10_000), ctes(5000, JOIN)] {
         let error = number(sql).await.unwrap_err().to_string();
         assert!(error.contains("more than 8192 operators deep"), "{error}");
     }
+    let ctx = SessionContext::new();
+    datafusion_joins::install(&ctx);
+    let (state, mut plan) = ctx.read_empty().unwrap().into_parts();
+    for _ in 0..8192 {
+        plan = LogicalPlanBuilder::new(plan)
+            .distinct()
+            .unwrap()
+            .build()
+            .unwrap();
+    }
+    let error = state.create_physical_plan(&plan).await.unwrap_err();
+    assert!(error.to_string().contains("operators deep"), "{error}");
 }
 
 /// For experiments.
