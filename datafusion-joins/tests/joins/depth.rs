@@ -74,11 +74,3 @@ async fn a_query_past_the_limit_is_refused() {
     let error = state.create_physical_plan(&plan).await.unwrap_err();
     assert!(error.to_string().contains("operators deep"), "{error}");
 }
-
-/// For experiments.
-#[tokio::test(flavor = "multi_thread")]
-async fn experiment() {
-    if let Ok(file) = std::env::var("SQL_FILE") {
-        println!("{:?}", number(std::fs::read_to_string(file).unwrap()).await);
-    }
-}
