@@ -144,7 +144,9 @@ impl Step {
     pub(super) fn position(self) -> (List, Place) {
         let physical = |place| (List::Physical, place);
         match self {
-            Self::LimitDepth | Self::RestoreMeaning | Self::BucketedStatements => (List::Analyzer, Place::First),
+            Self::LimitDepth | Self::RestoreMeaning | Self::BucketedStatements => {
+                (List::Analyzer, Place::First)
+            }
             Self::RestorePreparedMeaning => (List::Logical, Place::First),
             Self::KeepMeaning => (List::Logical, Place::Last),
             Self::DecimalFloatKeys => (

@@ -2,8 +2,8 @@
 //!
 //! Each rewrite of the syntax tree has a module here, and a line in [`statement_to_plan`].
 
-mod maintenance;
 mod depth;
+mod maintenance;
 mod modify;
 mod subqueries;
 
