@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chrono::Timelike;
 use datafusion::common::runtime::SpawnedTask;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
 
 use super::local::has_change_time;
+use super::stamp::stamp;
 use super::{Backend, Grants, Object, version_of};
 use crate::DimensionCache;
 use crate::cache::xxh64;
@@ -80,11 +80,8 @@ impl Client {
         }
     }
 
-    /// Writes the store and the version into the fraction of a second of `meta`'s time.
-    ///
-    /// DataFusion's footer and statistics caches tell files apart by path, size and time alone. Tables
-    /// hold on to those caches, so they cannot be replaced; this makes them exact instead. They miss
-    /// after the store has refused the caller, and in each query if the version proves nothing.
+    /// Marks `meta` with the store and the version, for DataFusion's footer and statistics caches. They
+    /// miss after the store has refused the caller, and in each query if the version proves nothing.
     pub fn stamp(&self, meta: &mut ObjectMeta) {
         let object = self.backend.object_of(meta);
         let scope = match object.can_be_validated() {
@@ -97,10 +94,7 @@ impl Client {
             object.store.prefix.as_bytes(),
             object.version.as_bytes(),
         ]);
-        let stamped = meta
-            .last_modified
-            .with_nanosecond((hash % 1_000_000_000) as u32);
-        meta.last_modified = stamped.unwrap_or(meta.last_modified);
+        stamp(meta, hash);
     }
 
     async fn request<T, Attempt>(

@@ -11,6 +11,7 @@ mod local;
 mod object;
 mod reader;
 mod registry;
+mod stamp;
 mod store;
 
 pub use backend::register_store;

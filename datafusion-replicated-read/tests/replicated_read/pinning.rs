@@ -146,6 +146,22 @@ async fn a_local_e_tag_still_serves_as_a_condition() {
 }
 
 #[tokio::test]
+async fn a_listed_time_is_true_to_the_microsecond() {
+    let (store, path) = (Arc::new(InMemory::new()), "file".into());
+    store.put(&path, "x".into()).await.unwrap();
+    let session = Session::new(&DimensionCache::builder().build());
+    session.register_anonymous(store.clone());
+    let url = datafusion::execution::object_store::ObjectStoreUrl::parse("s3://lake").unwrap();
+    let wrapped = session.ctx.runtime_env().object_store(url).unwrap();
+    let listed = wrapped.list(None).next().await.unwrap().unwrap();
+    let written = store.head(&path).await.unwrap();
+    assert_eq!(
+        listed.last_modified.timestamp_micros(),
+        written.last_modified.timestamp_micros()
+    );
+}
+
+#[tokio::test]
 async fn a_scan_that_was_planned_elsewhere_can_be_pinned() {
     let lake = Lake::new().await;
     let (planner, runner) = (lake.session().await, Session::stock());
