@@ -5,8 +5,10 @@ mod corrections;
 mod files;
 mod mode;
 mod replay;
+mod spread;
 mod tally;
 mod verdict;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -48,6 +50,7 @@ fn parse_setting(text: &str) -> Result<(String, String)> {
 }
 
 fn main() -> ExitCode {
+    env_logger::init();
     match start(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -82,7 +85,12 @@ async fn compare(args: Args) -> Result<()> {
             if stock.joins.stock == 0 && tally.mode.changes_only_hash_joins() {
                 continue;
             }
-            if let Some(ours) = replay(&file, tally.mode, &args.set).await? {
+            if let Some(mut ours) = replay(&file, tally.mode, &args.set).await? {
+                if tally.mode == Mode::Workers
+                    && let Some(alone) = replay(&file, Mode::Files, &args.set).await?
+                {
+                    ours.excuse_failures_of(&alone);
+                }
                 tally.add(&stock, &ours, &corrections, args.verbose);
             }
         }

@@ -20,6 +20,11 @@ pub enum Mode {
     Segments,
     /// The same, and every join spills from its first row
     Spill,
+    /// As by default, on two workers, with each table in two files
+    Workers,
+    /// One machine reads those files in the other order.
+    #[value(skip)]
+    Files,
 }
 
 impl Mode {

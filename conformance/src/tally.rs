@@ -12,19 +12,21 @@ pub struct Tally {
     pub mode: Mode,
     files: usize,
     records: usize,
+    on_workers: usize,
     /// One for each record that stock passes.
     verdicts: Vec<Verdict>,
     joins: Joins,
 }
 
 impl Tally {
-    pub const HEADER: &str = "mode      files  records  stock passes   passed  EXPLAIN  memory  order  corrected  FAILED  swapped  stock joins";
+    pub const HEADER: &str = "mode      files  records  stock passes   passed  EXPLAIN  memory  order  layout  corrected  FAILED  swapped  stock joins  on workers";
 
     pub fn new(mode: Mode) -> Self {
         Self {
             mode,
             files: 0,
             records: 0,
+            on_workers: 0,
             verdicts: Vec::new(),
             joins: Joins::default(),
         }
@@ -45,6 +47,7 @@ impl Tally {
                 let report = ours.failure.as_ref().map_or("", |it| &it.report);
                 println!("{verdict:?} in mode {mode:?}, at {place}: {report}\n");
             }
+            self.on_workers += usize::from(ours.ran_on_workers);
             self.verdicts.push(verdict);
         }
     }
@@ -62,7 +65,7 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "{:<8} {:>6} {:>8} {:>13} {:>8} {:>8} {:>7} {:>6} {:>10} {:>7} {:>8} {:>12}",
+            "{:<8} {:>6} {:>8} {:>13} {:>8} {:>8} {:>7} {:>6} {:>7} {:>10} {:>7} {:>8} {:>12} {:>11}",
             format!("{:?}", self.mode).to_lowercase(),
             self.files,
             self.records,
@@ -71,10 +74,12 @@ impl fmt::Display for Tally {
             self.count(Verdict::ExplainText),
             self.count(Verdict::MemoryError),
             self.count(Verdict::OpenOrder),
+            self.count(Verdict::Layout),
             self.count(Verdict::Corrected),
             self.faults(),
             self.joins.swapped,
             self.joins.stock,
+            self.on_workers,
         )
     }
 }

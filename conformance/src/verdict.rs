@@ -15,6 +15,7 @@ pub enum Verdict {
     ExplainText,
     MemoryError,
     OpenOrder,
+    Layout,
     Corrected,
     Failed,
 }
@@ -110,6 +111,7 @@ impl Verdict {
                 Some(stock),
                 Some(ours),
             ) if differ_only_in_ties(stock, ours, sort_keys, *is_limited) => Self::OpenOrder,
+            _ if failure.is_due_to_layout => Self::Layout,
             _ => Self::Failed,
         }
     }

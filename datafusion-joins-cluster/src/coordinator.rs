@@ -24,6 +24,8 @@ impl Coordinator {
     /// A coordinator for the workers at these URLs, which must also reach each other by them.
     /// `HOST:PORT` stands for `https://HOST:PORT` if `security` has TLS, else for `http://HOST:PORT`.
     ///
+    /// Off loopback, `http` needs [`Security::allow_plain_text`].
+    ///
     /// No worker is called until a query needs one.
     pub fn new(
         workers: impl IntoIterator<Item = impl AsRef<str>>,
@@ -72,8 +74,7 @@ impl Coordinator {
         datafusion_joins_common::install(ctx, |builder| planning::install_on(builder, self));
     }
 
-    /// Lets workers open a store. `access` is sent with each task that reads it, so use TLS if it
-    /// holds keys and the network is not trusted.
+    /// Lets workers open a store. `access` is sent with each task that reads it.
     ///
     /// A store that is not shared must be registered in each worker's runtime.
     pub fn share_store(&self, access: StoreAccess) {

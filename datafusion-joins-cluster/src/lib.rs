@@ -31,12 +31,14 @@ mod codec;
 mod coordinator;
 mod link;
 mod planning;
+mod portable;
 mod query;
 mod roster;
 mod scans;
 mod security;
 mod setup;
 mod stores;
+mod user_token;
 mod worker;
 
 pub use coordinator::Coordinator;

@@ -31,7 +31,8 @@ use tower::ServiceExt;
 use url::Url;
 
 use crate::Security;
-use crate::security::TOKEN_HEADER;
+use crate::codec::ParcelExec;
+use crate::security::{TOKEN_HEADER, is_on_loopback};
 
 /// Together these end a call to a peer that went silent, well within 15 seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -40,6 +41,9 @@ const PATIENCE: Duration = Duration::from_secs(7);
 /// The most that HTTP/2 allows. Each stream has its own limit; with a small one for the connection
 /// too, streams whose readers wait would starve the stream that they wait for.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+
+/// An error travels in a header, as base64. Workers shorten theirs to fit.
+const MAX_HEADER_BYTES: u32 = 16 << 20;
 
 /// One connection to each worker, made when first needed.
 #[derive(Clone, Debug)]
@@ -80,9 +84,10 @@ impl Links {
             .connect_timeout(PATIENCE)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PATIENCE)
+            .http2_max_header_list_size(MAX_HEADER_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW);
         match (url.scheme(), self.security.trusted()) {
-            ("http", None) => Ok(endpoint),
+            ("http", None) => self.security.check_plain_call(url).map(|()| endpoint),
             ("https", Some(trusted)) => {
                 let tls = ClientTlsConfig::new().ca_certificate(trusted.clone());
                 endpoint.tls_config(tls.timeout(PATIENCE)).map_err(invalid)
@@ -100,7 +105,7 @@ impl Links {
         if !channels.contains_key(url) {
             channels.insert(url.clone(), self.endpoint(url)?.connect_lazy());
         }
-        let token = self.security.token.as_ref().map(|token| token.header());
+        let token = self.security.token_for(url)?.map(|token| token.header());
         let channel = channels[url]
             .clone()
             .map_request(move |mut request: Request<Body>| {
@@ -160,13 +165,16 @@ impl WorkerChannel for Link {
     async fn coordinator_channel(
         &mut self,
         mut headers: HeaderMap,
-        request: SetPlanRequest,
+        mut request: SetPlanRequest,
         messages: BoxStream<'static, CoordinatorToWorkerMsg>,
         metrics: ExecutionPlanMetricsSet,
         task: &Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
         headers.extend(self.setup.clone());
         let idle = idle_metrics(&request)?;
+        if let MaybeEncoded::Decoded(plan) = &mut request.plan {
+            *plan = Arc::new(ParcelExec::try_new(plan, !is_on_loopback(&self.url), task)?);
+        }
         let replies = self
             .client
             .coordinator_channel(headers, request, messages, metrics, task);

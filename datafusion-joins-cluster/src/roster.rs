@@ -1,13 +1,13 @@
 //! Which of a coordinator's workers answer.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, config_err, exec_err};
 use datafusion_distributed::{GetWorkerInfoRequest, WorkerChannel};
 use futures::FutureExt;
-use futures::future::{join_all, select_all};
+use futures::future::{BoxFuture, Shared, join_all, select_all};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
@@ -21,11 +21,16 @@ const CALL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a query waits for a worker that was lost before, if others answer.
 const PATIENCE_WITH_LOST: Duration = Duration::from_millis(100);
 
+type Call = Shared<BoxFuture<'static, Result<(), Arc<DataFusionError>>>>;
+
 #[derive(Debug)]
 pub(crate) struct Roster {
     workers: Vec<Url>,
     pub links: Links,
     lost: Mutex<HashSet<Url>>,
+    /// At most one for each worker. Otherwise calls to a silent worker would pile up, and each, as it
+    /// gave up, would drop the connection and the verdict of a later call that was answered.
+    calls: Mutex<HashMap<Url, Call>>,
 }
 
 impl Roster {
@@ -34,6 +39,7 @@ impl Roster {
             workers,
             links,
             lost: Mutex::default(),
+            calls: Mutex::default(),
         }
     }
 
@@ -53,15 +59,7 @@ impl Roster {
         let mut calls = Vec::new();
         for &url in &urls {
             let was_lost = self.lost.lock().contains(url);
-            let (roster, url) = (self.clone(), url.clone());
-            // The call goes on after a query stops waiting, so that a later query learns its outcome.
-            let call = tokio::spawn(async move { roster.call(&url).await.map_err(Arc::new) });
-            let outcome = call.map(|ended| {
-                ended.unwrap_or_else(|error| {
-                    Err(Arc::new(DataFusionError::ExecutionJoin(error.into())))
-                })
-            });
-            calls.push((was_lost, outcome.shared()));
+            calls.push((was_lost, self.start_call(url)));
         }
         let mut outcomes = join_all(calls.iter().cloned().map(|(was_lost, call)| async move {
             match was_lost {
@@ -96,18 +94,38 @@ impl Roster {
     }
 
     /// Ends when one of `workers`, of which there is at least one, stops answering.
-    pub async fn watch(&self, workers: &[Url]) -> DataFusionError {
+    pub async fn watch(self: &Arc<Self>, workers: &[Url]) -> DataFusionError {
         let watch = |url| async move {
             loop {
                 sleep(CALL_INTERVAL).await;
-                if let Err(error) = self.call(url).await {
-                    return error;
+                if let Err(error) = self.start_call(url).await {
+                    return DataFusionError::Shared(error);
                 }
             }
         };
         select_all(workers.iter().map(|url| watch(url).boxed()))
             .await
             .0
+    }
+
+    /// Calls `url`, or joins the call that is under way. It goes on after a query stops waiting, so that
+    /// a later query learns its outcome.
+    fn start_call(self: &Arc<Self>, url: &Url) -> Call {
+        let mut calls = self.calls.lock();
+        if let Some(call) = calls.get(url)
+            && call.clone().now_or_never().is_none()
+        {
+            return call.clone();
+        }
+        let (roster, worker) = (self.clone(), url.clone());
+        let call = tokio::spawn(async move { roster.call(&worker).await.map_err(Arc::new) });
+        let call = call.map(|ended| {
+            ended
+                .unwrap_or_else(|error| Err(Arc::new(DataFusionError::ExecutionJoin(error.into()))))
+        });
+        let call = call.boxed().shared();
+        calls.insert(url.clone(), call.clone());
+        call
     }
 
     async fn call(&self, url: &Url) -> Result<()> {

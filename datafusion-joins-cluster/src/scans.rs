@@ -1,5 +1,6 @@
 //! Finds the files that a plan reads.
 
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion_distributed::DistributedLeafExec;
@@ -38,7 +39,10 @@ pub(crate) fn file_scans(plan: &Plan) -> impl Iterator<Item = &FileScanConfig> {
     })
 }
 
+pub(crate) fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
+    scan.file_groups.iter().flat_map(|group| group.iter())
+}
+
 pub(crate) fn stored_bytes(scan: &FileScanConfig) -> usize {
-    let files = scan.file_groups.iter().flat_map(|group| group.iter());
-    files.map(|file| file.effective_size() as usize).sum()
+    files(scan).map(|file| file.effective_size() as usize).sum()
 }

@@ -1,7 +1,7 @@
 //! The shared token and the TLS files.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use datafusion::common::{Result, config_datafusion_err, config_err};
@@ -9,10 +9,15 @@ use subtle::ConstantTimeEq;
 use tonic::codegen::http::HeaderValue;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Identity};
+use url::{Host, Url};
 use uuid::Uuid;
+
+use crate::user_token;
 
 pub(crate) const TOKEN_HEADER: &str = "authorization";
 const SCHEME: &str = "Bearer ";
+const ACCEPT_PLAIN_TEXT: &str =
+    "or accept that with --allow-plain-text or Security::allow_plain_text";
 
 /// The secret that a coordinator and its workers share. Its `Debug` form hides it.
 #[derive(Clone)]
@@ -86,18 +91,20 @@ impl fmt::Debug for Token {
     }
 }
 
-/// How the members of a cluster know each other. A worker runs any plan that it is sent, so without
-/// a token it listens on loopback only.
+/// How the members of a cluster know each other. A worker runs any plan that it is sent, so it always
+/// demands a token. Off loopback, it needs [`Self::with_token`] and TLS.
 #[derive(Clone, Default)]
 pub struct Security {
     pub(crate) token: Option<Token>,
     pub(crate) identity: Option<Identity>,
     authority: Option<Certificate>,
     own_chain: Option<Certificate>,
+    allows_plain_text: bool,
 }
 
 impl Security {
-    /// No token and no TLS.
+    /// For one user's workers on loopback. The first of them writes a token to `~/.dfjoin_token`,
+    /// which only that user can read, and coordinators find it there. There is no TLS.
     pub fn new() -> Self {
         Self::default()
     }
@@ -125,18 +132,63 @@ impl Security {
         Ok(self)
     }
 
+    /// Lets a worker listen, and lets workers be called, off loopback without TLS. Whoever can see the
+    /// network then sees the token, the keys of shared stores and all rows.
+    pub fn allow_plain_text(mut self) -> Self {
+        self.allows_plain_text = true;
+        self
+    }
+
+    /// The token to send to `worker`. The user's own never leaves the machine.
+    pub(crate) fn token_for(&self, worker: &Url) -> Result<Option<Token>> {
+        match &self.token {
+            None if is_on_loopback(worker) => user_token::find(),
+            token => Ok(token.clone()),
+        }
+    }
+
+    pub(crate) fn check_plain_call(&self, worker: &Url) -> Result<()> {
+        if !self.allows_plain_text && !is_on_loopback(worker) {
+            return config_err!(
+                "without TLS, the token and store keys would cross the network to worker {worker} in the clear: give a TLS certificate to check it against, {ACCEPT_PLAIN_TEXT}"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn trusted(&self) -> Option<&Certificate> {
         self.authority.as_ref().or(self.own_chain.as_ref())
     }
 
     pub(crate) fn check_address(&self, address: SocketAddr) -> Result<()> {
-        if self.token.is_none() && !address.ip().to_canonical().is_loopback() {
+        if is_loopback(address.ip()) {
+            return Ok(());
+        }
+        if self.token.is_none() {
             return config_err!(
                 "a worker runs any plan that it is sent, so it listens on {address} only with a token: give it a token file or set {}",
                 Token::VARIABLE
             );
         }
+        if self.identity.is_none() && !self.allows_plain_text {
+            return config_err!(
+                "without TLS, the token and store keys would cross the network to {address} in the clear: give the worker a TLS certificate and key, {ACCEPT_PLAIN_TEXT}"
+            );
+        }
         Ok(())
+    }
+}
+
+fn is_loopback(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
+}
+
+/// No other name counts, since what it resolves to can change.
+pub(crate) fn is_on_loopback(worker: &Url) -> bool {
+    match worker.host() {
+        Some(Host::Ipv4(address)) => is_loopback(address.into()),
+        Some(Host::Ipv6(address)) => is_loopback(address.into()),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 
@@ -167,7 +219,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_needs_no_token() {
+    fn off_loopback_a_worker_needs_a_token_and_tls() {
         let (open, closed) = (Security::new(), Security::new().with_token(Token::random()));
         for address in ["127.0.0.1:1", "127.8.8.8:1", "[::1]:1"] {
             assert!(open.check_address(address.parse().unwrap()).is_ok());
@@ -176,7 +228,15 @@ mod tests {
             let address = address.parse().unwrap();
             let error = open.check_address(address).unwrap_err().to_string();
             assert!(error.contains("only with a token"), "{error}");
-            assert!(closed.check_address(address).is_ok());
+            let error = closed.check_address(address).unwrap_err().to_string();
+            assert!(error.contains("without TLS"), "{error}");
+            assert!(
+                closed
+                    .clone()
+                    .allow_plain_text()
+                    .check_address(address)
+                    .is_ok()
+            );
         }
     }
 

@@ -30,7 +30,7 @@ pub(crate) struct ClusterArgs {
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct SecurityArgs {
-    /// File that holds the cluster's token [default: the value of DFJOIN_TOKEN]
+    /// File that holds the cluster's token [default: the value of DFJOIN_TOKEN, or on loopback ~/.dfjoin_token]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -45,6 +45,10 @@ pub(crate) struct SecurityArgs {
     /// Certificates to check workers against, as PEM [default: those of --tls-cert]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
+
+    /// Do without TLS off loopback: the token, store keys and rows cross the network in the clear
+    #[arg(long, conflicts_with_all = ["tls_cert", "tls_ca"])]
+    allow_plain_text: bool,
 }
 
 impl SecurityArgs {
@@ -62,6 +66,7 @@ impl SecurityArgs {
             .fold(Security::new(), Security::with_token);
         match self.tls_ca.as_ref().or(self.tls_cert.as_ref()) {
             Some(trusted) => security.with_tls_authority(trusted),
+            None if self.allow_plain_text => Ok(security.allow_plain_text()),
             None => Ok(security),
         }
     }

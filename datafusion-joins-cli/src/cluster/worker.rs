@@ -1,7 +1,9 @@
 //! `dfjoin worker`.
 
+use std::fs;
 use std::net::{SocketAddr, ToSocketAddrs};
 
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_joins_cluster::Worker;
 
 use super::SecurityArgs;
@@ -16,7 +18,7 @@ pub(super) const READY: &str = "listening on ";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct WorkerArgs {
-    /// Address to listen on; any but loopback needs a token. Port 0 picks a free one
+    /// Address to listen on; any but loopback needs a token and TLS. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = parse_address)]
     listen: SocketAddr,
 
@@ -43,18 +45,48 @@ pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
             ));
         }
     }
+    let runtime = limited_runtime(&args.resources).build_arc()?;
     let server = Worker::new(security)
-        .with_runtime(limited_runtime(&args.resources).build_arc()?)
+        .with_runtime(runtime.clone())
         .with_cache(args.resources.cache.open())
         .with_store_opener(open_shared_store)
         .bind(args.listen)
         .await?;
+    let terminated = termination()?;
     print_line(format_args!("{READY}{}", server.url()))?;
     let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
-    tokio::select! {
+    let ended = tokio::select! {
         ended = server.serve() => Ok(ended?),
         _ = tokio::io::copy(&mut stdin, &mut nowhere), if args.end_with_stdin => Ok(()),
         Ok(()) = tokio::signal::ctrl_c() => Err(Error::Interrupted),
+        () = terminated => Ok(()),
+    };
+    delete_spill_files(&runtime);
+    ended
+}
+
+/// Ends on SIGTERM, which is how service managers and containers stop a process.
+fn termination() -> Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut signals = signal(SignalKind::terminate())
+            .map_err(|error| Error::failed("cannot listen for SIGTERM", error))?;
+        Ok(async move { _ = signals.recv().await })
+    }
+    #[cfg(not(unix))]
+    Ok(std::future::pending())
+}
+
+/// Unfinished tasks and the server refer to each other, so they never drop their files.
+fn delete_spill_files(runtime: &RuntimeEnv) {
+    for folder in runtime.disk_manager.temp_dir_paths() {
+        // Tasks still run. Once the folder has another name, they can add nothing to it.
+        let moved = folder.with_extension("ended");
+        let deleted = fs::rename(&folder, &moved).and_then(|()| fs::remove_dir_all(&moved));
+        if let Err(error) = deleted {
+            log::warn!("cannot delete {}: {error}", folder.display());
+        }
     }
 }
 

@@ -6,11 +6,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_joins_cluster::{Coordinator, Security};
+use datafusion_joins_cluster::Coordinator;
 use serde_json::Value;
 
 use crate::dfjoin::Dfjoin;
-use crate::workers::WorkerProcess;
+use crate::workers::{WorkerProcess, security};
 
 fn data() -> PathBuf {
     let data = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -51,10 +51,10 @@ fn lines(batch: &RecordBatch) -> Vec<String> {
     (0..batch.num_rows()).map(line).collect()
 }
 
-async fn open(workers: &[WorkerProcess]) -> SessionContext {
+async fn open(dfjoin: &Dfjoin, workers: &[WorkerProcess]) -> SessionContext {
     let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
     let urls = workers.iter().map(|worker| &worker.url);
-    Coordinator::new(urls, Security::new())
+    Coordinator::new(urls, security(dfjoin))
         .unwrap()
         .install(&ctx);
     for table in list("tables") {
@@ -81,9 +81,10 @@ async fn open(workers: &[WorkerProcess]) -> SessionContext {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn queries_give_sparks_rows_by_the_listed_plans() {
-    let workers = WorkerProcess::several(&Dfjoin::new(), 5, &[]);
+    let dfjoin = Dfjoin::new();
+    let workers = WorkerProcess::several(&dfjoin, 5, &[]);
     for count in [1, 2, 3, 5] {
-        let ctx = open(&workers[..count]).await;
+        let ctx = open(&dfjoin, &workers[..count]).await;
         for query in list("queries") {
             let rows = ctx.sql(&text(&query["sql"])).await.unwrap();
             let plan = rows.create_physical_plan().await.unwrap();

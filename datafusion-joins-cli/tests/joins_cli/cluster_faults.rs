@@ -9,11 +9,11 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, collect, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_joins_cluster::{Coordinator, Security};
+use datafusion_joins_cluster::Coordinator;
 use futures::TryStreamExt;
 
 use crate::dfjoin::Dfjoin;
-use crate::workers::{SPREAD, WorkerProcess, write_table};
+use crate::workers::{SPREAD, WorkerProcess, security, write_table};
 
 const SUM: &str = "SELECT sum(id) FROM (SELECT a.id FROM t a JOIN t b USING (id) GROUP BY a.id)";
 const EXPECTED: i64 = 29_999 * 30_000 / 2;
@@ -28,11 +28,15 @@ struct Cluster {
 
 impl Cluster {
     async fn start(count: usize) -> Self {
+        Self::with_flags(count, &[]).await
+    }
+
+    async fn with_flags(count: usize, flags: &[&str]) -> Self {
         let dfjoin = Dfjoin::new();
         write_table(&dfjoin);
-        let workers = WorkerProcess::several(&dfjoin, count, &[]);
+        let workers = WorkerProcess::several(&dfjoin, count, flags);
         let coordinator =
-            Coordinator::new(workers.iter().map(|it| &it.url), Security::new()).unwrap();
+            Coordinator::new(workers.iter().map(|it| &it.url), security(&dfjoin)).unwrap();
         let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
         coordinator.install(&ctx);
         ctx.sql(SPREAD).await.unwrap();
@@ -97,7 +101,12 @@ async fn runs_again_on_the_others(signal: &str) -> Cluster {
 async fn wait_for_all_three(cluster: &Cluster) {
     let started = Instant::now();
     while cluster.coordinator.available_workers().await.unwrap().len() < 3 {
-        assert!(started.elapsed() < 2 * PROMISE);
+        if started.elapsed() > 2 * PROMISE {
+            // A new coordinator tells a worker that is gone from one that the old one has given up.
+            let fresh = Coordinator::new([&cluster.workers[1].url], security(&cluster.dfjoin));
+            let answer = fresh.unwrap().available_workers().await;
+            panic!("the worker is not back, and a new coordinator gets {answer:?}");
+        }
     }
     cluster.assert_next_query_works().await;
 }
@@ -185,4 +194,29 @@ async fn with_all_workers_frozen_a_query_fails_and_names_them() {
     let error = outcome.expect("the query hangs").unwrap_err();
     cluster.assert_names(0, &error);
     cluster.assert_names(1, &error);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_terminated_worker_deletes_its_spill_files() {
+    let mut cluster = Cluster::with_flags(1, &["-m", "4m"]).await;
+    let endless = cluster
+        .plan("SELECT a.id, b.id FROM (SELECT *, repeat(id::TEXT, 200) AS pad FROM t) a FULL JOIN (SELECT *, repeat(id::TEXT, 200) AS pad FROM t) b ON a.k = b.k AND a.pad <> b.pad")
+        .await;
+    let mut batches = execute_stream(endless, cluster.ctx.task_ctx()).unwrap();
+    batches.try_next().await.unwrap().unwrap();
+    let spill_files = || {
+        let entries = std::fs::read_dir(cluster.dfjoin.dir()).unwrap().flatten();
+        let folders = entries.filter(|it| it.path().is_dir() && it.file_name() != "data");
+        folders
+            .map(|it| it.path().read_dir().unwrap().count())
+            .collect::<Vec<_>>()
+    };
+    assert!(
+        spill_files().iter().sum::<usize>() > 0,
+        "{:?}",
+        spill_files()
+    );
+    cluster.workers[0].signal("TERM");
+    assert!(cluster.workers[0].wait().success());
+    assert!(spill_files().is_empty());
 }

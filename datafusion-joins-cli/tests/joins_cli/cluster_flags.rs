@@ -71,6 +71,53 @@ fn the_token_is_needed_and_comes_from_a_file_or_the_environment() {
 }
 
 #[test]
+fn by_default_only_the_workers_own_user_has_the_token() {
+    let (owner, other) = (Dfjoin::new(), Dfjoin::new());
+    write_table(&owner);
+    let workers = WorkerProcess::several(&owner, 2, &[]);
+    let flags = ["--workers", &urls(&workers)];
+    assert_shuffled(shuffle(&owner, &flags, &[]));
+    shuffle(&other, &flags, &[]).fails_with("a token is required");
+    let _theirs = WorkerProcess::start(&other, &[]);
+    shuffle(&other, &flags, &[]).fails_with("the token is wrong");
+
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        let file = owner.dir().join(".dfjoin_token");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
+        let worker = ["worker", "--end-with-stdin", "--listen", "127.0.0.1:0"];
+        owner.run(&worker).fails_with("other users have access");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn plain_text_off_loopback_must_be_asked_for_at_both_ends() {
+    let dfjoin = Dfjoin::new();
+    write_table(&dfjoin);
+    dfjoin.write("token", "hunter2\n");
+    let allowed = ["--token-file", "token", "--allow-plain-text"];
+    let refused = &allowed[..2];
+    // This is no loopback address, yet on Linux it leads to the workers that listen on loopback.
+    let query = |workers: &[WorkerProcess], flags: &[&str]| {
+        let list = urls(workers).replace("127.0.0.1", "0.0.0.0");
+        shuffle(&dfjoin, &[&["--workers", &list], flags].concat(), &[])
+    };
+    let willing = WorkerProcess::several(&dfjoin, 2, &allowed);
+    query(&willing, refused).fails_with("--allow-plain-text");
+    assert_shuffled(query(&willing, &allowed));
+    let unwilling = WorkerProcess::several(&dfjoin, 2, refused);
+    query(&unwilling, &allowed).fails_with("without TLS");
+
+    let worker = ["worker", "--end-with-stdin", "--listen", "0.0.0.0:0"];
+    dfjoin
+        .run(&[&worker, refused].concat())
+        .fails_with("without TLS");
+}
+
+#[test]
 fn tls_is_checked_from_the_coordinator_and_between_workers() {
     let dfjoin = Dfjoin::new();
     write_table(&dfjoin);

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
 
+use datafusion_joins_cluster::{Security, Token};
+
 use crate::dfjoin::Dfjoin;
 
 pub struct WorkerProcess {
@@ -19,6 +21,7 @@ impl WorkerProcess {
         let args = [&["worker", "--listen", address, "--end-with-stdin"], flags].concat();
         let mut child = dfjoin
             .command(&args)
+            .env("TMPDIR", dfjoin.dir())
             .stderr(std::process::Stdio::inherit())
             .spawn()
             .unwrap();
@@ -36,6 +39,12 @@ impl WorkerProcess {
 
     pub fn several(dfjoin: &Dfjoin, count: usize, flags: &[&str]) -> Vec<Self> {
         (0..count).map(|_| Self::start(dfjoin, flags)).collect()
+    }
+
+    pub fn wait(&mut self) -> std::process::ExitStatus {
+        // Waiting would close the worker's standard input, which ends it too.
+        let _input = self.child.stdin.take();
+        self.child.wait().unwrap()
     }
 
     /// Sends a signal, such as `KILL`, `STOP` or `CONT`.
@@ -56,6 +65,11 @@ impl Drop for WorkerProcess {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// For a coordinator in this process, whose home folder is not that of the workers.
+pub fn security(dfjoin: &Dfjoin) -> Security {
+    Security::new().with_token(Token::from_file(dfjoin.dir().join(".dfjoin_token")).unwrap())
 }
 
 /// The value for `--workers`.

@@ -1,8 +1,18 @@
-//! Encodes our plan nodes for the way to a worker. Both ends are of one version.
+//! Encodes plans for the way to a worker. Both ends are of one version.
+//!
+//! A task's plan travels as a [`parcel`], which [`writer`] makes and [`reader`] opens. They leave our
+//! own nodes to [`JoinsCodec`].
 
 mod buckets;
+mod expression;
 mod join;
+mod parcel;
+mod reader;
+mod rehearsal;
 mod replica;
+mod scan;
+mod window;
+mod writer;
 
 use std::sync::Arc;
 
@@ -23,10 +33,13 @@ use prost::{Message, Oneof};
 
 use crate::Plan;
 use crate::buckets::BucketReceiveExec;
+pub(crate) use parcel::ParcelExec;
+pub(crate) use rehearsal::rehearse;
+pub(crate) use window::WindowFilters;
 
 #[derive(Clone, PartialEq, Message)]
 struct Envelope {
-    #[prost(oneof = "Node", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Node", tags = "1, 2, 3, 4, 5, 6, 7, 15")]
     node: Option<Node>,
 }
 
@@ -46,6 +59,8 @@ enum Node {
     Sender(buckets::Sender),
     #[prost(message, tag = "7")]
     Receiver(buckets::Routing),
+    #[prost(bytes, tag = "15")]
+    Parcel(Vec<u8>),
 }
 
 #[derive(Debug)]
@@ -88,6 +103,8 @@ impl PhysicalExtensionCodec for JoinsCodec {
                 &routing.placement,
                 encoder,
             )?)
+        } else if let Some(parcel) = node.downcast_ref::<ParcelExec>() {
+            Node::Parcel(parcel.bytes.clone())
         } else {
             return not_impl_err!("no codec knows {}", node.name());
         };
@@ -133,6 +150,7 @@ impl PhysicalExtensionCodec for JoinsCodec {
                     Arc::new(routing),
                 )?)
             }
+            (Some(Node::Parcel(bytes)), []) => reader::open(&bytes, task)?,
             _ => return internal_err!("a plan node arrived damaged"),
         })
     }

@@ -20,7 +20,7 @@ pub(super) struct Replica {
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct File {
+pub(super) struct File {
     #[prost(string, tag = "1")]
     path: String,
     #[prost(uint64, tag = "2")]
@@ -29,29 +29,39 @@ struct File {
     version: String,
 }
 
-impl Replica {
-    pub fn new(read: &ReplicatedReadExec, encoder: &Encoder) -> Result<Self> {
-        let file = |file: &PinnedFile| File {
+impl File {
+    pub fn new(file: &PinnedFile) -> Self {
+        Self {
             path: file.path.to_string(),
             size: file.size,
             version: file.version.clone(),
-        };
+        }
+    }
+
+    pub fn into_pinned(self) -> Result<PinnedFile> {
+        Ok(PinnedFile::new(
+            Path::parse(self.path)?,
+            self.size,
+            self.version,
+        ))
+    }
+}
+
+impl Replica {
+    pub fn new(read: &ReplicatedReadExec, encoder: &Encoder) -> Result<Self> {
         Ok(Self {
             input: encoder.plan(read.input())?,
-            files: read.files().iter().map(file).collect(),
+            files: read.files().iter().map(File::new).collect(),
             caches_table: read.caches_table(),
         })
     }
 
     pub fn into_node(self, decoder: &Decoder) -> Result<ReplicatedReadExec> {
-        let file = |file: File| {
-            Ok(PinnedFile::new(
-                Path::parse(file.path)?,
-                file.size,
-                file.version,
-            ))
-        };
-        let files = self.files.into_iter().map(file).collect::<Result<_>>()?;
+        let files = self
+            .files
+            .into_iter()
+            .map(File::into_pinned)
+            .collect::<Result<_>>()?;
         Ok(
             ReplicatedReadExec::try_new(decoder.plan(&self.input)?, files, &decoder.nodes())?
                 .with_caches_table(self.caches_table),

@@ -60,8 +60,7 @@ impl ClusterJoins {
         *reason = match file_scans(plan).map(|scan| tasks_for(scan, options)).max() {
             None => Some("it reads no files".into()),
             Some(1) => Some("one task is enough for it".into()),
-            Some(_) => portability::obstacle_in_nodes(plan)
-                .or_else(|| portability::obstacle_in_scans(plan)),
+            Some(_) => portability::early_obstacle(plan),
         };
         reason.is_none()
     }
@@ -92,7 +91,7 @@ impl PhysicalOptimizerRule for ClusterJoins {
         // The scans have gained their limits and filters since `choose_place` saw them.
         let reason = self
             .why_local()
-            .or_else(|| portability::obstacle_in_scans(&plan));
+            .or_else(|| portability::early_obstacle(&plan));
         let is_local = reason.is_some();
         *self.stays_local.lock() = reason;
         match is_local {

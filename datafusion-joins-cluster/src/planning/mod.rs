@@ -29,7 +29,7 @@ use datafusion_joins_common::builder_from;
 use datafusion_joins_common::rules::{Physical, Step, ensures_requirements};
 use url::Url;
 
-use crate::codec::JoinsCodec;
+use crate::codec::{JoinsCodec, WindowFilters};
 use crate::query::ClusterExec;
 use crate::{Coordinator, Plan};
 use broadcast::BroadcastOrShuffle;
@@ -161,6 +161,11 @@ impl Query {
         matches!(may_write, Ok(false))
     }
 
+    /// The codec needs these in its session.
+    pub fn window_filters(&self) -> Result<Arc<WindowFilters>> {
+        WindowFilters::of(&self.logical, &self.state).map(Arc::new)
+    }
+
     async fn plan(&self, watchdog: Watchdog, lost: &[Url]) -> Result<Attempt> {
         let joins = self.cluster_joins();
         let mut plan = self
@@ -194,7 +199,14 @@ impl Query {
         let analyze = plan.downcast_ref::<AnalyzeExec>();
         let body = analyze.map_or(plan, AnalyzeExec::input).clone();
         let workers = self.coordinator.roster.available(lost).await?;
-        let stages = stages::cut(body, &self.state, &self.planner.engine, workers.len()).await?;
+        let stages = stages::cut(
+            body,
+            self.window_filters()?,
+            &self.state,
+            &self.planner.engine,
+            workers.len(),
+        )
+        .await?;
         Ok(stages.map(|stages| Attempt {
             plan: stages,
             place: Place::Workers(workers),

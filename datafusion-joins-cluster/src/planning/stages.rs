@@ -1,5 +1,6 @@
 //! Has the engine cut a plan into stages, and finishes what depends on the cuts.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -23,6 +24,10 @@ use datafusion_joins_common::rules::Step;
 use super::{Planner, portability, tasks};
 use crate::Plan;
 use crate::buckets::BucketSendExec;
+use crate::codec::WindowFilters;
+
+/// The engine's planner recurses without growing its stack. This covers an unoptimised build.
+const ENGINE_STACK_PER_NODE: usize = 32 << 10;
 
 /// The engine's planner takes its input from another planner. This one hands it a finished plan.
 #[derive(Debug)]
@@ -40,10 +45,25 @@ impl QueryPlanner for HandOver {
 }
 
 /// Adds the engine's settings and handlers to `builder`, and returns the engine's planner.
-pub(super) fn add_engine(builder: SessionStateBuilder) -> (SessionStateBuilder, Planner) {
+pub(super) fn add_engine(mut builder: SessionStateBuilder) -> (SessionStateBuilder, Planner) {
+    let rules = builder.analyzer_rules().iter().flatten();
+    let mut rules = rules.cloned().collect::<Vec<_>>();
+    rules.extend(builder.analyzer().iter().flat_map(|it| it.rules.clone()));
+    let counts_rows = rules.iter().any(|rule| Step::UnnestSubqueries.is(rule));
+    let optimizer = &builder.config().get_or_insert_default().options().optimizer;
+    let runs_scalars = optimizer.enable_physical_uncorrelated_scalar_subquery;
+
     let mut builder = builder
         .with_query_planner(Arc::new(HandOver))
         .with_distributed_planner();
+    if !counts_rows {
+        // The engine has scalar subqueries made into joins. Without our rule, nothing would then fail
+        // one that has two rows.
+        let options = builder.config().get_or_insert_default().options_mut();
+        options
+            .optimizer
+            .enable_physical_uncorrelated_scalar_subquery = runs_scalars;
+    }
     let engine = builder.query_planner().take();
     (
         builder,
@@ -54,6 +74,7 @@ pub(super) fn add_engine(builder: SessionStateBuilder) -> (SessionStateBuilder, 
 /// `plan` in stages for so many `workers`, or the reason why it stays on the coordinator.
 pub(super) async fn cut(
     plan: Plan,
+    filters: Arc<WindowFilters>,
     state: &SessionState,
     engine: &Planner,
     workers: usize,
@@ -65,10 +86,13 @@ pub(super) async fn cut(
     // The passes that follow need every stage's task count at planning time.
     settings.dynamic_task_count = false;
 
+    let stack = portability::depth(&plan) * ENGINE_STACK_PER_NODE;
+    state.config_mut().set_extension(filters);
     state.config_mut().set_extension(Arc::new(HandedOver(plan)));
-    let plan = engine
-        .create_physical_plan(&LogicalPlan::default(), &state)
-        .await?;
+    let unused = LogicalPlan::default();
+    let mut planning = engine.create_physical_plan(&unused, &state);
+    let plan =
+        poll_fn(|cx| stacker::maybe_grow(stack, 2 * stack, || planning.as_mut().poll(cx))).await?;
     if !plan.is::<DistributedExec>() {
         return Ok(Err("no part of it can be divided among tasks".into()));
     }

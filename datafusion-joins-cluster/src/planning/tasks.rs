@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
+use datafusion::datasource::physical_plan::{CsvSource, FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::{Distribution, Partitioning};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -21,7 +21,7 @@ use datafusion_joins::replicated_read::ReplicatedReadExec;
 use datafusion_joins::segmented_join::{JoinMode, SegmentedHashJoinExec};
 use datafusion_joins_common::node::follows_probe;
 
-use crate::scans::{as_file_scan, stored_bytes};
+use crate::scans::{as_file_scan, files, stored_bytes};
 use crate::{Plan, buckets};
 
 /// The most tasks in a stage. With only one, the engine would leave a lone worker idle.
@@ -138,7 +138,7 @@ pub(super) fn split_leaf(
                     let stock: Plan = DataSourceExec::from_data_source(share);
                     bucketed.map_or(Ok(stock.clone()), |scan| scan.with_stock_scan(stock))
                 };
-                split_scan(leaf, scan, tasks)?
+                split_scan(leaf, scan, tasks, event.session_config.options())?
                     .into_iter()
                     .map(as_leaf)
                     .collect::<Result<_>>()?
@@ -149,14 +149,27 @@ pub(super) fn split_leaf(
     Some(split().map(ScaleUpLeafNodeEventResponse::new))
 }
 
+/// A cut through a quoted line break changes a CSV file's rows, so such files are cut only if one
+/// machine would cut them too.
+fn may_cut_files(scan: &FileScanConfig, options: &ConfigOptions) -> bool {
+    options.optimizer.repartition_file_scans
+        && (!scan.file_source.is::<CsvSource>() || files(scan).any(|file| file.range.is_some()))
+}
+
 /// One scan for each task, each with the partition count of the whole. The engine's own split fails
 /// when there are too few bytes to go round, and cuts files that cannot be cut.
-fn split_scan(node: &Plan, scan: &FileScanConfig, tasks: usize) -> Result<Vec<FileScanConfig>> {
+fn split_scan(
+    node: &Plan,
+    scan: &FileScanConfig,
+    tasks: usize,
+    options: &ConfigOptions,
+) -> Result<Vec<FileScanConfig>> {
     let partitions = node.output_partitioning().partition_count();
     let order = node.output_ordering().cloned();
-    let cut = scan
-        .file_source
-        .repartitioned(partitions * tasks, 0, order, scan)?;
+    let cut = match may_cut_files(scan, options) {
+        true => (scan.file_source).repartitioned(partitions * tasks, 0, order, scan)?,
+        false => None,
+    };
     let mut shares = vec![vec![FileGroup::default(); partitions]; tasks];
     match cut.filter(|cut| cut.file_groups.len() <= partitions * tasks) {
         Some(cut) => {

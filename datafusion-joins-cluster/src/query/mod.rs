@@ -217,6 +217,7 @@ fn context_for(query: &Query, attempt: &Attempt, task: &TaskContext) -> Result<A
     let mut config = task
         .session_config()
         .clone()
+        .with_extension(query.window_filters()?)
         .with_distributed_worker_resolver(FixedWorkers(workers_of(attempt).to_vec()))
         .with_distributed_channel_resolver(
             query

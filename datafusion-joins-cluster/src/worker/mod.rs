@@ -1,6 +1,6 @@
 //! The server that runs tasks.
 
-mod panics;
+mod errors;
 mod session;
 
 use std::fmt;
@@ -25,7 +25,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::link::root_cause;
-use crate::{Security, StoreAccess};
+use crate::{Security, StoreAccess, Token, user_token};
 use session::TaskSessions;
 
 /// After this long without a sign of a coordinator, its tasks are dropped.
@@ -111,9 +111,13 @@ impl Worker {
         datafusion_joins::install_on(builder).build()
     }
 
-    /// Starts to listen. Any address but loopback is refused without a token. Port 0 picks a free one.
-    pub async fn bind(self, address: SocketAddr) -> Result<Server> {
+    /// Starts to listen. Any address but loopback is refused without a token and TLS. Port 0 picks a
+    /// free one.
+    pub async fn bind(mut self, address: SocketAddr) -> Result<Server> {
         self.security.check_address(address)?;
+        let token = self.security.token.clone();
+        let token = token.map_or_else(user_token::find_or_create, Ok)?;
+        self.security.token = Some(token.clone());
         let mut transport = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
@@ -141,6 +145,7 @@ impl Worker {
         Ok(Server {
             url: url.map_err(|error| failed(&error))?,
             worker: self,
+            token,
             transport,
             listener,
         })
@@ -160,6 +165,7 @@ impl fmt::Debug for Worker {
 pub struct Server {
     url: Url,
     worker: Worker,
+    token: Token,
     transport: tonic::transport::Server,
     listener: TcpListener,
 }
@@ -172,11 +178,9 @@ impl Server {
 
     /// Takes new connections until the future is dropped.
     pub async fn serve(mut self) -> Result<()> {
-        let token = self.worker.security.token.clone();
+        let token = self.token;
         let check_token = move |request: Request<()>| {
-            let verdict = token
-                .as_ref()
-                .map_or(Ok(()), |token| token.check(request.metadata()));
+            let verdict = token.check(request.metadata());
             verdict.map(|()| request).map_err(Status::unauthenticated)
         };
         let runtime = self.worker.runtime.clone();

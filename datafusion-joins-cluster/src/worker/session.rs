@@ -17,7 +17,7 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use url::{Position, Url};
 
-use super::{Worker, panics};
+use super::{Worker, errors};
 use crate::StoreAccess;
 use crate::buckets::CheckedFiles;
 use crate::codec::JoinsCodec;
@@ -81,7 +81,7 @@ impl WorkerSessionBuilder for TaskSessions {
 
         let builder = JoinsCodec::install_on(task.builder.with_runtime_env(Arc::new(runtime)))
             .with_distributed_channel_resolver(self.links.clone())
-            .with_distributed_worker_plan_rewrite_handler(panics::report_as_errors);
+            .with_distributed_worker_plan_rewrite_handler(errors::guard);
         let mut state = self.worker.session(builder);
 
         state.config_mut().set_extension(self.checked_files.clone());

@@ -124,6 +124,15 @@ impl Cluster {
         plan
     }
 
+    /// As [`Self::check`], for a query that `obstacle` keeps on the coordinator.
+    pub async fn check_kept_back(&self, sql: &str, obstacle: &str) {
+        let plan = self.check(sql).await;
+        assert!(!plan.starts_with("ClusterExec"), "{sql}\n{plan}");
+        let plan = self.explain(sql).await;
+        let reason = plan.split_once("Runs on the coordinator:").unwrap().1;
+        assert!(reason.contains(obstacle), "{sql}\n{plan}");
+    }
+
     pub async fn explain(&self, sql: &str) -> String {
         rows(&self.ctx, &format!("EXPLAIN {sql}"))
             .await

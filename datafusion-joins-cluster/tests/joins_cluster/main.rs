@@ -6,5 +6,8 @@ mod cluster;
 mod conditions;
 mod faults;
 mod joins;
+mod portability;
+mod random;
 mod replicas;
+mod scans;
 mod setup;

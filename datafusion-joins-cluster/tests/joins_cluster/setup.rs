@@ -127,30 +127,33 @@ async fn installing_again_changes_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn workers_demand_the_token_of_each_other() {
-    // The second worker demands no token, and so has none to show to the first.
+async fn a_worker_with_another_token_is_named() {
     let security = Security::new().with_token(Token::random());
     let urls = [
         serve(Worker::new(security.clone())).await,
-        serve(Worker::new(Security::new())).await,
+        serve(Worker::new(Security::new().with_token(Token::random()))).await,
     ];
-    let cluster = Cluster::new(1).await;
-    cluster.fact_and_dim().await;
-    Coordinator::new(&urls, security)
-        .unwrap()
-        .install(&cluster.ctx);
-    let error = cluster
-        .run("SELECT k, count(*) FROM fact GROUP BY k")
+    let coordinator = Coordinator::new(&urls, security).unwrap();
+    let error = coordinator
+        .available_workers()
         .await
         .unwrap_err()
         .to_string();
-    assert!(
-        error.contains(&format!(
-            "worker {} refused the call: a token is required",
-            urls[0]
-        )),
-        "{error}"
-    );
+    let refusal = format!("worker {} refused the call: the token is wrong", urls[1]);
+    assert!(error.contains(&refusal), "{error}");
+}
+
+#[test]
+fn off_loopback_a_coordinator_needs_tls_or_leave_to_do_without() {
+    // Making a coordinator calls nobody.
+    for worker in ["0.0.0.0:1", "http://[::]:1", "worker.invalid:1"] {
+        let error = Coordinator::new([worker], Security::new()).unwrap_err();
+        assert!(error.to_string().contains("without TLS"), "{error}");
+        assert!(Coordinator::new([worker], Security::new().allow_plain_text()).is_ok());
+    }
+    for worker in ["127.0.0.1:1", "[::1]:1", "localhost:1"] {
+        assert!(Coordinator::new([worker], Security::new()).is_ok());
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -163,8 +166,9 @@ async fn a_worker_of_another_version_is_refused_by_name() {
 
     let cluster = Cluster::new(1).await;
     cluster.fact_and_dim().await;
-    let current = serve(Worker::new(Security::new())).await.to_string();
-    Coordinator::new([&current, &address], Security::new())
+    let security = Security::new().with_token(Token::random());
+    let current = serve(Worker::new(security.clone())).await.to_string();
+    Coordinator::new([&current, &address], security)
         .unwrap()
         .install(&cluster.ctx);
     let error = cluster
@@ -199,7 +203,7 @@ async fn bad_worker_lists_are_refused() {
 #[tokio::test]
 async fn a_query_without_files_needs_no_worker() {
     let ctx = SessionContext::new();
-    let server = Worker::new(Security::new())
+    let server = Worker::new(Security::new().with_token(Token::random()))
         .bind(([127, 0, 0, 1], 0).into())
         .await
         .unwrap();

@@ -1,12 +1,14 @@
-//! Turns a panic in a task into an error. The engine would end the task's stream as if it were
-//! complete, and the query would return part of its answer.
+//! Sees to it that a task's failure reaches the coordinator.
+//!
+//! After a panic, the engine would end the task's stream as if it were complete, and the query would
+//! return part of its answer. An error that does not fit in a header would arrive without its text.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -21,9 +23,10 @@ use futures::StreamExt;
 
 use crate::Plan;
 
-pub(super) fn report_as_errors(
-    event: WorkerPlanRewriteEvent,
-) -> Result<WorkerPlanRewriteEventResponse> {
+/// Of a longer error, the start and the end are kept.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+
+pub(super) fn guard(event: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
     let root = event.plan;
     // The engine builds these two roots anew over their input.
     let plan = if root.is::<BroadcastExec>() || root.is::<RepartitionExec>() {
@@ -33,6 +36,21 @@ pub(super) fn report_as_errors(
         Arc::new(Guarded(root))
     };
     Ok(WorkerPlanRewriteEventResponse::new(plan))
+}
+
+fn shortened(error: DataFusionError) -> DataFusionError {
+    let text = error.to_string();
+    if text.len() <= MAX_ERROR_BYTES {
+        return error;
+    }
+    let start = text.floor_char_boundary(MAX_ERROR_BYTES / 4);
+    let end = text.ceil_char_boundary(text.len() - MAX_ERROR_BYTES / 4);
+    let left_out = end - start;
+    exec_datafusion_err!(
+        "{} [{left_out} more bytes] {}",
+        &text[..start],
+        &text[end..]
+    )
 }
 
 /// Stands in for a node, and adds none: metrics are matched to nodes by position.
@@ -85,7 +103,8 @@ impl ExecutionPlan for Guarded {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let batches = AssertUnwindSafe(self.0.execute(partition, task)?).catch_unwind();
+        let batches =
+            AssertUnwindSafe(self.0.execute(partition, task).map_err(shortened)?).catch_unwind();
         let batches = batches.map(|next| {
             next.unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -95,6 +114,7 @@ impl ExecutionPlan for Guarded {
                     message.unwrap_or("no message")
                 )
             })
+            .map_err(shortened)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
