@@ -125,7 +125,11 @@ fn join_beneath(
             join.on
                 .iter()
                 .for_each(|(a, b)| learn(&a.clone().eq(b.clone())));
-            for side in [&mut join.left, &mut join.right] {
+            for is_left in [true, false] {
+                let side = match is_left {
+                    true => &mut join.left,
+                    false => &mut join.right,
+                };
                 if let Some(on) = over_input(&on, side, &rows, equal)? {
                     *side = Arc::new(join_beneath(side.as_ref().clone(), rows, on, equal)?);
                     return LogicalPlan::Join(join).recompute_schema();
