@@ -49,10 +49,12 @@ impl Session {
         let profiler = Arc::new(
             InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
         );
-        let runtime = match args.stock {
-            true => runtime_within(args.resources.memory_limit, &args.resources),
-            false => limited_runtime(&args.resources),
+        let local_workers = args.cluster.local_workers.map_or(0, usize::from);
+        let limit = match args.stock {
+            true => args.resources.memory_limit,
+            false => Some(memory_limit(&args.resources, local_workers)),
         };
+        let runtime = runtime_within(limit, &args.resources);
         let runtime = runtime.with_object_store_registry(profiler.clone());
         let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?)
             .enable_url_table();
@@ -144,12 +146,15 @@ fn config(args: &EngineArgs) -> Result<SessionConfig> {
     })
 }
 
-pub(crate) fn limited_runtime(args: &ResourceArgs) -> RuntimeEnvBuilder {
-    let limit = args.memory_limit.unwrap_or_else(default_memory_limit);
-    runtime_within(Some(limit), args)
+/// Without `-m`, a coordinator and its local workers share the default, as they share the machine.
+pub(crate) fn memory_limit(args: &ResourceArgs, local_workers: usize) -> usize {
+    (args.memory_limit).unwrap_or_else(|| default_memory_limit() / (local_workers + 1))
 }
 
-fn runtime_within(memory_limit: Option<usize>, args: &ResourceArgs) -> RuntimeEnvBuilder {
+pub(crate) fn runtime_within(
+    memory_limit: Option<usize>,
+    args: &ResourceArgs,
+) -> RuntimeEnvBuilder {
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(bytes) = memory_limit {
         let named = args.top_memory_consumers;

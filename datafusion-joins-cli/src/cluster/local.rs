@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion_cli::pool_type::PoolType;
 use datafusion_joins_cluster::Token;
-use datafusion_joins_common::default_memory_limit;
 
 use super::worker::READY;
 use crate::args::EngineArgs;
+use crate::session::memory_limit;
 
 /// How long workers get to delete their spill files and flush their caches.
 const GRACE: Duration = Duration::from_secs(3);
@@ -66,8 +66,7 @@ fn flags(args: &EngineArgs, worker: usize, count: usize) -> Vec<OsString> {
         PoolType::Fair => "fair".into(),
         PoolType::Greedy => "greedy".into(),
     });
-    // Unless a limit is given, the workers share the default one, as they share the machine.
-    let memory = (resources.memory_limit).unwrap_or(default_memory_limit() / count);
+    let memory = memory_limit(resources, count);
     let flags = [
         ("--memory-limit", Some(number(memory))),
         ("--mem-pool-type", pool),

@@ -10,7 +10,7 @@ use super::SecurityArgs;
 use crate::args::ResourceArgs;
 use crate::error::{Error, Result};
 use crate::output::print_line;
-use crate::session::limited_runtime;
+use crate::session::{memory_limit, runtime_within};
 use crate::stores::open_shared_store;
 
 /// Precedes the URL in the one line that a worker prints.
@@ -45,7 +45,8 @@ pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
             ));
         }
     }
-    let runtime = limited_runtime(&args.resources).build_arc()?;
+    let runtime =
+        runtime_within(Some(memory_limit(&args.resources, 0)), &args.resources).build_arc()?;
     let server = Worker::new(security)
         .with_runtime(runtime.clone())
         .with_cache(args.resources.cache.open())

@@ -201,7 +201,7 @@ impl Stores {
         self.share(&location, options).await
     }
 
-    /// The statement's `aws.*` options, with the bucket's earlier endpoint if it names none.
+    /// The statement's `aws.*` options, with the bucket's earlier endpoint and keys if it names none.
     async fn bucket_options(
         &self,
         location: &ListingTableUrl,
@@ -218,6 +218,13 @@ impl Stores {
             options.endpoint = earlier.endpoint.clone();
             options.allow_http = options.allow_http.or(earlier.allow_http);
             options.region = options.region.or(earlier.region.clone());
+            // Or the environment's keys would go to an endpoint that was given its own.
+            if options.access_key_id.is_none() && options.skip_signature.is_none() {
+                options.access_key_id = earlier.access_key_id.clone();
+                options.secret_access_key = earlier.secret_access_key.clone();
+                options.session_token = earlier.session_token.clone();
+                options.skip_signature = earlier.skip_signature;
+            }
         }
         buckets.insert(bucket, options.clone());
         Ok(options)

@@ -120,6 +120,10 @@ fn a_statements_endpoint_and_keys_win_as_a_set() {
         assert!(requests.contains("Credential=key/"), "{requests}");
         assert!(!requests.contains("inherited"), "{requests}");
     }
+    let later = "COPY (SELECT 1) TO 's3://lake/later.csv' OPTIONS ('aws.region' 'eu');";
+    let requests = requests_to_endpoint(&format!("{}\n{later}", create_table(KEYS)), &env);
+    assert!(requests.contains("/lake/later.csv"), "{requests}");
+    assert!(!requests.contains("inherited"), "{requests}");
     let with_token = create_table(&format!("{KEYS}, 'aws.session_token' 'own'"));
     let requests = requests_to_endpoint(&with_token, &env);
     assert!(requests.contains("security-token: own"), "{requests}");
