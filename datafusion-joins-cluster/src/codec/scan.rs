@@ -73,15 +73,22 @@ fn without_changed_statistics(mut scan: FileScanConfig) -> FileScanConfig {
         .build()
 }
 
-/// The version that this machine's copy of a local file must have: its own inode, with the original's
-/// modification time and size. `None` if it is no copy, as on a shared file system.
+/// The version that this machine's copy of a local file must have: its own inode and change time, with
+/// the original's modification time and size. `None` if it is no copy, as on a shared file system.
 #[cfg(unix)]
 fn version_of_copy(original: &PinnedFile) -> Option<String> {
-    let here = std::fs::metadata(format!("/{}", original.path)).ok()?;
-    let here = format!("{:x}", std::os::unix::fs::MetadataExt::ino(&here));
+    use std::os::unix::fs::MetadataExt;
+    let copy = std::fs::metadata(format!("/{}", original.path)).ok()?;
+    let here = format!("{:x}", copy.ino());
     // A local version is INODE-MODIFIED-SIZE, and the change time may follow a plus.
     let (inode, rest) = original.version.split('+').next()?.split_once('-')?;
-    (inode != here).then(|| format!("{here}-{rest}"))
+    (inode != here).then(|| {
+        format!(
+            "{here}-{rest}+changed:{}.{:09}",
+            copy.ctime(),
+            copy.ctime_nsec()
+        )
+    })
 }
 
 #[cfg(not(unix))]

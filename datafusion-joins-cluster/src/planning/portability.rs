@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion_distributed::{DistributedLeafExec, NetworkBoundaryExt};
@@ -37,7 +37,10 @@ pub(super) fn early_obstacle(plan: &Plan) -> Option<String> {
 fn is_too_deep(plan: &Plan) -> bool {
     let mut pending = vec![(plan, 1)];
     while let Some((node, chain)) = pending.pop() {
-        let chain = if node.is::<HashJoinExec>() {
+        let chain = if node.is::<HashJoinExec>()
+            || node.is::<NestedLoopJoinExec>()
+            || node.is::<CrossJoinExec>()
+        {
             1
         } else {
             chain + 1

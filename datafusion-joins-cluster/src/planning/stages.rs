@@ -5,17 +5,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion_distributed::{DistributedConfig, DistributedExec, SessionStateBuilderExt};
+use datafusion_distributed::{
+    DistributedConfig, DistributedExec, NetworkBoundaryExt, SessionStateBuilderExt,
+};
+use datafusion_joins::replicated_read::{pin_scan, pinned_files};
 use datafusion_joins::segmented_join::planning::use_segmented_joins;
 use datafusion_joins::segmented_join::{SegmentedHashJoinExec, SegmentedJoinConfig};
 use datafusion_joins_common::first_match;
@@ -25,6 +30,7 @@ use super::{Planner, portability, tasks};
 use crate::Plan;
 use crate::buckets::BucketSendExec;
 use crate::codec::WindowFilters;
+use crate::scans::as_file_scan;
 
 /// The engine's planner recurses without growing its stack. This covers an unoptimised build.
 const ENGINE_STACK_PER_NODE: usize = 32 << 10;
@@ -112,7 +118,30 @@ pub(super) async fn cut(
             state.config_options(),
         )?;
     }
-    Ok(portability::obstacle_in_stages(&plan, &state.task_ctx())?.map_or(Ok(plan), Err))
+    let task = state.task_ctx();
+    match portability::obstacle_in_stages(&plan, &task)? {
+        Some(obstacle) => Ok(Err(obstacle)),
+        None => pin_own_scans(plan, &task).map(Ok),
+    }
+}
+
+/// Binds the scans of the coordinator's own stage to their files' versions, as a worker does when it
+/// decodes one. Parquet's format has seen to that already.
+fn pin_own_scans(plan: Plan, task: &TaskContext) -> Result<Plan> {
+    plan.transform_down(|node| {
+        if node.as_network_boundary().is_some() {
+            return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
+        }
+        let scan = as_file_scan(&node).filter(|_| node.is::<DataSourceExec>());
+        let Some(scan) = scan.filter(|it| !it.file_source.is::<ParquetSource>()) else {
+            return Ok(Transformed::no(node));
+        };
+        let pinned = pin_scan(scan.clone(), &pinned_files(scan), task)?;
+        Ok(Transformed::yes(
+            DataSourceExec::from_data_source(pinned) as Plan
+        ))
+    })
+    .data()
 }
 
 /// Tells the sender of a bucket shuffle how many tasks receive. The engine has multiplied the

@@ -19,6 +19,14 @@ use crate::scans::{as_file_scan, files};
 /// Stores that exist in one process only.
 const PRIVATE_SCHEMES: [&str; 2] = ["memory", "stdin"];
 
+/// The readers that a worker makes again by itself, by their `Debug` form: they cannot be downcast.
+const READERS: [&str; 3] = [
+    "CachedParquetFileReaderFactory {",
+    "DefaultParquetFileReaderFactory {",
+    // A bucketed table's.
+    "FileReaders { stock: CachedParquetFileReaderFactory {",
+];
+
 /// Each entry answers for one format.
 const FORMATS: &[fn(&FileScanConfig) -> Option<Verdict>] = &[
     |scan| scan.file_source.downcast_ref().map(parquet),
@@ -64,11 +72,8 @@ fn parquet(source: &ParquetSource) -> Verdict {
     let crypto = &source.table_parquet_options().crypto;
     let is_encrypted = crypto.file_decryption.is_some() || crypto.factory_id.is_some();
     unless(is_encrypted, "encrypted Parquet")?;
-    let reader = source.parquet_file_reader_factory().map(type_name);
-    let is_stock = matches!(
-        reader.as_deref(),
-        None | Some("CachedParquetFileReaderFactory" | "DefaultParquetFileReaderFactory")
-    );
+    let is_stock = (source.parquet_file_reader_factory())
+        .is_none_or(|reader| READERS.iter().any(|form| debug_starts_with(reader, form)));
     unless(!is_stock, "Parquet with a reader of its own")
 }
 
@@ -100,18 +105,17 @@ pub(super) fn has_same_options(sent: &Plan, arrived: &Plan) -> bool {
     options(sent) == options(arrived)
 }
 
-/// The start of `value`'s `Debug` form. A reader factory cannot be downcast.
-fn type_name(value: &impl fmt::Debug) -> String {
-    struct FirstWord(String);
-    impl Write for FirstWord {
-        fn write_str(&mut self, word: &str) -> fmt::Result {
-            if self.0.is_empty() {
-                self.0.push_str(word);
-            }
-            Err(fmt::Error)
+/// Formats no more of `value` than it takes to tell: a reader shows its whole store and cache.
+fn debug_starts_with(value: &impl fmt::Debug, start: &str) -> bool {
+    struct Expected<'a>(&'a str);
+    impl Write for Expected<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let whole = text.starts_with(self.0).then_some("");
+            self.0 = whole.or(self.0.strip_prefix(text)).ok_or(fmt::Error)?;
+            (!self.0.is_empty()).then_some(()).ok_or(fmt::Error)
         }
     }
-    let mut first = FirstWord(String::new());
-    let _ = write!(first, "{value:?}");
-    first.0
+    let mut rest = Expected(start);
+    let _ = write!(rest, "{value:?}");
+    rest.0.is_empty()
 }

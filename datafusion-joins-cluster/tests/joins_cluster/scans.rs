@@ -194,6 +194,23 @@ async fn planned(cluster: &Cluster, sql: &str) -> Arc<dyn ExecutionPlan> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_scan_in_the_coordinators_own_stage_is_pinned_too() {
+    let cluster = Cluster::new(2).await;
+    cluster.fact_and_dim().await;
+    let file = create(&cluster, "small/1.csv");
+    overwrite(&cluster, &file, "1, 2").await;
+    declare(&cluster, "small", "csv", "").await;
+    // A full join without keys runs in one task.
+    let sql = "SELECT count(*) FROM (SELECT id FROM fact ORDER BY id LIMIT 10) t FULL JOIN small s ON t.id < s.k";
+    assert_eq!(rows(&cluster.ctx, sql).await.unwrap(), ["11"]);
+
+    let plan = planned(&cluster, sql).await;
+    overwrite(&cluster, &file, "2, 3").await;
+    let error = collect(plan, cluster.ctx.task_ctx()).await.unwrap_err();
+    assert!(error.to_string().contains("was replaced"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_file_replaced_after_planning_fails_the_query_and_the_next_sees_it() {
     let cluster = Cluster::new(2).await;
     for format in ["parquet", "csv", "json", "arrow"] {
