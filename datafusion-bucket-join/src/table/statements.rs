@@ -30,20 +30,23 @@ impl AnalyzerRule for BucketedStatements {
         Step::BucketedStatements.name()
     }
 
-    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-        match plan {
-            LogicalPlan::Dml(it) if it.op == WriteOp::Delete && bucketed(&it.target).is_some() => {
-                Maintenance::Delete.plan(it)
-            }
-            LogicalPlan::Copy(copy) if copy.options.keys().any(|key| is_bucket_option(key)) => {
-                as_insert(copy)
-            }
-            LogicalPlan::Analyze(_) => {
-                let inner = |input| self.analyze(input, options).map(Transformed::yes);
-                Ok(plan.map_children(inner)?.data)
-            }
-            other => Ok(other),
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        rewrite(plan)
+    }
+}
+
+fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
+    match plan {
+        LogicalPlan::Dml(it) if it.op == WriteOp::Delete && bucketed(&it.target).is_some() => {
+            Maintenance::Delete.plan(it)
         }
+        LogicalPlan::Copy(copy) if copy.options.keys().any(|key| is_bucket_option(key)) => {
+            as_insert(copy)
+        }
+        LogicalPlan::Analyze(_) => Ok(plan
+            .map_children(|input| rewrite(input).map(Transformed::yes))?
+            .data),
+        other => Ok(other),
     }
 }
 

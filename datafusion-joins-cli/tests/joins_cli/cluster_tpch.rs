@@ -18,11 +18,18 @@ const SCALE: f64 = 0.01;
 async fn check_queries(dir: &Path, setting: &str) -> String {
     let dfjoin = Dfjoin::new();
     let workers = WorkerProcess::several(&dfjoin, 5, &[]);
+    // The coordinator is this process, whose home folder is not that of the workers.
+    let token = dfjoin.dir().join(".dfjoin_token").display().to_string();
     let mut plans = String::new();
     for count in [1, 2, 3, 5] {
         let engines = datafusion_joins_cli::engines_with_tables(
             dir,
-            &["--workers", &urls(&workers[..count])],
+            &[
+                "--workers",
+                &urls(&workers[..count]),
+                "--token-file",
+                &token,
+            ],
         )
         .await
         .unwrap();

@@ -73,16 +73,22 @@ fn without_changed_statistics(mut scan: FileScanConfig) -> FileScanConfig {
         .build()
 }
 
-/// The version that this machine's copy of a local file must have: its own inode and change time, with
-/// the original's modification time and size. `None` if it is no copy, as on a shared file system.
+/// The version of this machine's copy of a local file, if it has the original's modification time and
+/// size. `None` too if it is no copy, as on a shared file system.
 #[cfg(unix)]
 fn version_of_copy(original: &PinnedFile) -> Option<String> {
     use std::os::unix::fs::MetadataExt;
     let copy = std::fs::metadata(format!("/{}", original.path)).ok()?;
+    let modified = copy.modified().ok()?.duration_since(std::time::UNIX_EPOCH);
     let here = format!("{:x}", copy.ino());
+    let contents = format!(
+        "{:x}-{:x}",
+        modified.unwrap_or_default().as_micros(),
+        copy.len()
+    );
     // A local version is INODE-MODIFIED-SIZE, and the change time may follow a plus.
     let (inode, rest) = original.version.split('+').next()?.split_once('-')?;
-    (inode != here).then(|| {
+    (inode != here && rest == contents).then(|| {
         format!(
             "{here}-{rest}+changed:{}.{:09}",
             copy.ctime(),
