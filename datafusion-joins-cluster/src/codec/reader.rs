@@ -11,12 +11,12 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_distributed::DistributedCodec;
+use datafusion_joins_common::depth::with_spare_stack;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use prost::Message;
-use recursive::recursive;
 
 use super::Decoder;
 use super::parcel::{Node, Parcel, expression_at, node_at};
@@ -43,7 +43,8 @@ pub(super) fn read(parcel: &Parcel, task: &TaskContext, nodes: &mut Vec<Plan>) -
             nodes,
             filters: &filters,
         };
-        let node = reader.node(node, PhysicalPlanDecodeContext::new(task, &codec))?;
+        let node =
+            with_spare_stack(|| reader.node(node, PhysicalPlanDecodeContext::new(task, &codec)))?;
         nodes.push(node);
     }
     Ok(())
@@ -97,26 +98,27 @@ impl PhysicalProtoConverterExtension for Reader<'_> {
         node_at(reference, self.nodes).cloned()
     }
 
-    #[recursive]
     fn proto_to_physical_expr(
         &self,
         reference: &PhysicalExprNode,
         input: &Schema,
         context: &PhysicalPlanDecodeContext,
     ) -> Result<PhysicalExprRef> {
-        let expression = expression_at(reference, &self.parcel.expressions)?;
-        let part = self.default_proto_to_physical_expr(&expression.stock, input, context)?;
-        let part = expression.restore(part, context.task_ctx())?;
-        let Some(id) = expression.stock.expr_id else {
-            return Ok(part);
-        };
-        match self.filters.borrow_mut().entry(id) {
-            Entry::Vacant(entry) => Ok(entry.insert(part).clone()),
-            Entry::Occupied(first) => {
-                let columns = part.children().into_iter().cloned().collect();
-                first.get().clone().with_new_children(columns)
+        with_spare_stack(|| {
+            let expression = expression_at(reference, &self.parcel.expressions)?;
+            let part = self.default_proto_to_physical_expr(&expression.stock, input, context)?;
+            let part = expression.restore(part, context.task_ctx())?;
+            let Some(id) = expression.stock.expr_id else {
+                return Ok(part);
+            };
+            match self.filters.borrow_mut().entry(id) {
+                Entry::Vacant(entry) => Ok(entry.insert(part).clone()),
+                Entry::Occupied(first) => {
+                    let columns = part.children().into_iter().cloned().collect();
+                    first.get().clone().with_new_children(columns)
+                }
             }
-        }
+        })
     }
 
     fn execution_plan_to_proto(

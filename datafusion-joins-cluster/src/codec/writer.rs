@@ -10,13 +10,13 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_distributed::DistributedCodec;
 use datafusion_joins::replicated_read::ReplicatedReadExec;
+use datafusion_joins_common::depth::with_spare_stack;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
 use datafusion_proto::physical_plan::{
     ComposedPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
     PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
 };
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
-use recursive::recursive;
 
 use super::expression::Expression;
 use super::parcel::{Node, Parcel, expression_reference, extension, node_reference};
@@ -63,20 +63,22 @@ impl<'a> Writer<'a> {
         not_impl_datafusion_err!("{}", portable::reason(obstacle))
     }
 
-    /// Adds `plan` to the parcel, and returns what stands for it.
-    #[recursive]
+    /// Adds `plan` to the parcel, and returns what stands for it. Unoptimized, one step of DataFusion's
+    /// encoder takes more stack than `#[recursive]` keeps spare.
     pub fn plan(&self, plan: &Plan) -> Result<PhysicalPlanNode> {
-        let node = match portable::nodes::check(plan) {
-            Some(Ok(())) => self.listed(plan),
-            Some(Err(obstacle)) => Err(self.refuse(obstacle)),
-            None => self.by_codec(plan),
-        };
-        // DataFusion's own message prints the whole node, which may hold a secret.
-        let node = node.map_err(|_| self.refuse(format!("its {}", plan.name())))?;
-        self.originals.borrow_mut().push(plan.clone());
-        let nodes = &mut self.parcel.borrow_mut().nodes;
-        nodes.push(node);
-        Ok(node_reference(nodes.len() - 1))
+        with_spare_stack(|| {
+            let node = match portable::nodes::check(plan) {
+                Some(Ok(())) => self.listed(plan),
+                Some(Err(obstacle)) => Err(self.refuse(obstacle)),
+                None => self.by_codec(plan),
+            };
+            // DataFusion's own message prints the whole node, which may hold a secret.
+            let node = node.map_err(|_| self.refuse(format!("its {}", plan.name())))?;
+            self.originals.borrow_mut().push(plan.clone());
+            let nodes = &mut self.parcel.borrow_mut().nodes;
+            nodes.push(node);
+            Ok(node_reference(nodes.len() - 1))
+        })
     }
 
     fn listed(&self, plan: &Plan) -> Result<Node> {
@@ -119,19 +121,20 @@ impl<'a> Writer<'a> {
     }
 
     /// Adds `part` to the parcel, and returns what stands for it.
-    #[recursive]
     pub fn expression(&self, part: &PhysicalExprRef) -> Result<PhysicalExprNode> {
-        portable::expressions::check(part).map_err(|obstacle| self.refuse(obstacle))?;
-        if let Some(call) = part.downcast_ref::<ScalarFunctionExpr>() {
-            self.function(Function::Scalar(call.fun()))?;
-        } else if let Some(call) = part.downcast_ref::<HigherOrderFunctionExpr>() {
-            self.function(Function::HigherOrder(call.fun()))?;
-        }
-        let stock = serialize_physical_expr_with_converter(part, &self.codec, self)?;
-        let expression = Expression::new(part, stock)?;
-        let expressions = &mut self.parcel.borrow_mut().expressions;
-        expressions.push(expression);
-        Ok(expression_reference(expressions.len() - 1))
+        with_spare_stack(|| {
+            portable::expressions::check(part).map_err(|obstacle| self.refuse(obstacle))?;
+            if let Some(call) = part.downcast_ref::<ScalarFunctionExpr>() {
+                self.function(Function::Scalar(call.fun()))?;
+            } else if let Some(call) = part.downcast_ref::<HigherOrderFunctionExpr>() {
+                self.function(Function::HigherOrder(call.fun()))?;
+            }
+            let stock = serialize_physical_expr_with_converter(part, &self.codec, self)?;
+            let expression = Expression::new(part, stock)?;
+            let expressions = &mut self.parcel.borrow_mut().expressions;
+            expressions.push(expression);
+            Ok(expression_reference(expressions.len() - 1))
+        })
     }
 
     /// Notes that `function` is called, and returns its name.
