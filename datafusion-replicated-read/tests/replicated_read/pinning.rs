@@ -171,10 +171,11 @@ async fn a_scan_that_was_planned_elsewhere_can_be_pinned() {
         scan.downcast_ref::<FileScanConfig>().cloned()
     };
     for format in ["csv", "parquet"] {
-        let name = format!("t.{format}");
+        // In a folder, since stock DataFusion cannot open one file through a `PrefixStore`.
+        let name = format!("{format}/t.{format}");
         lake.server.put(&name, file_of(format, 1).await).await;
         for session in [&planner, &runner] {
-            create(session, format, &format!("s3://lake/{name}")).await;
+            create(session, format, &format!("s3://lake/{format}/")).await;
         }
         let listed = planner.plan("SELECT * FROM t").await.unwrap();
         let files = pinned_files(&scan_in(&listed).unwrap());
