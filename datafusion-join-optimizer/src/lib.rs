@@ -1,11 +1,12 @@
 //! Rewrites of Apache DataFusion's plans that need no operator of ours.
 //!
-//! [`install`] adds the rules that keep answers right. They have no settings. [`join_order`] is a
-//! plain function from plan to plan, which `datafusion-segmented-join` installs with its settings.
+//! [`install`] adds the rules that keep answers right. They have no settings. [`join_order`] and
+//! [`reuse`] have plain functions from plan to plan, which `datafusion-segmented-join` installs with its settings.
 
 mod answers;
 mod as_of;
 pub mod join_order;
+pub mod reuse;
 mod unnest;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -28,6 +29,7 @@ pub fn install(ctx: &SessionContext) {
 pub fn install_on(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     answers::install_on(&mut builder);
     unnest::install_on(&mut builder);
+    reuse::install_on(&mut builder);
     builder
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::{AnalyzerRule, Optimizer};
 use datafusion::prelude::SessionContext;
+use datafusion_joins_common::planner::take_planner;
 use datafusion_joins_common::rules::{Analyzer, Physical, Rule, Step};
 
 use crate::analyzer::ShapeCheck;
@@ -60,13 +61,13 @@ impl Watchdog {
         let size_check: Physical = Arc::new(SizeCheck(self.clone()));
         Step::WatchdogSizes.install(&mut builder, size_check);
 
-        let planner = builder.query_planner();
-        let is_watched = planner
+        let is_watched = builder
+            .query_planner()
             .as_deref()
             .is_some_and(|planner| (planner as &dyn Any).is::<WatchedPlanner>());
         if !is_watched {
-            let inner = planner.take();
-            *planner = Some(Arc::new(WatchedPlanner { inner }));
+            let inner = take_planner(&mut builder);
+            *builder.query_planner() = Some(Arc::new(WatchedPlanner { inner }));
         }
         builder
     }

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::display::{PlanType, StringifiedPlan};
@@ -11,29 +10,28 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_joins_common::async_methods;
+use datafusion_joins_common::planner::Planner;
 
 use crate::finding::Rejection;
 use crate::scope;
 
 #[derive(Debug)]
 pub(crate) struct WatchedPlanner {
-    /// `None` stands for DataFusion's default planner.
-    pub inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+    pub inner: Planner,
 }
 
-#[async_trait]
 impl QueryPlanner for WatchedPlanner {
+    async_methods!(WatchedPlanner: create_physical_plan);
+}
+
+impl WatchedPlanner {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let default = DefaultPhysicalPlanner::default();
-        let work = match &self.inner {
-            Some(inner) => inner.create_physical_plan(logical, session),
-            None => default.create_physical_plan(logical, session),
-        };
+        let work = self.inner.create_physical_plan(logical, session);
         let (plan, refused) = scope::planning(logical, work).await;
         let plan = plan?;
         match plan.downcast_ref::<ExplainExec>() {

@@ -19,6 +19,8 @@ tokio::task_local! {
 
 struct Planning {
     plan: LogicalPlan,
+    /// Whether `plan` is an `EXPLAIN`, or a shared subplan of one.
+    explains: bool,
     refused: RefCell<Vec<Finding>>,
 }
 
@@ -72,10 +74,13 @@ pub(crate) fn hand_to_review(findings: &[Finding]) -> bool {
 pub(crate) async fn planning<F: Future>(plan: &LogicalPlan, work: F) -> (F::Output, Vec<Finding>) {
     let planning = Planning {
         plan: plan.clone(),
+        explains: matches!(plan, LogicalPlan::Explain(_)) || hand_to_explain(&[]),
         refused: RefCell::default(),
     };
     let work = async { (work.await, PLANNING.with(|it| it.refused.take())) };
-    PLANNING.scope(planning, work).await
+    let (output, refused) = PLANNING.scope(planning, work).await;
+    hand_to_explain(&refused);
+    (output, refused)
 }
 
 /// The optimized plan whose physical plan is being made. `None` if the application has replaced
@@ -91,11 +96,10 @@ pub(crate) fn logical_plan() -> Option<LogicalPlan> {
 /// Returns whether an `EXPLAIN` is being planned, and has taken the findings.
 pub(crate) fn hand_to_explain(findings: &[Finding]) -> bool {
     let hand = |planning: &Planning| {
-        let explains = matches!(planning.plan, LogicalPlan::Explain(_));
-        if explains {
+        if planning.explains {
             planning.refused.borrow_mut().extend_from_slice(findings);
         }
-        explains
+        planning.explains
     };
     PLANNING.try_with(hand).unwrap_or(false)
 }

@@ -6,6 +6,7 @@
 //! to a session that exists. The rules take sizes from [`estimate`], and put a plan together again
 //! through [`repair`]. A crate declares its settings with [`settings!`].
 
+mod async_methods;
 pub mod cast;
 pub mod depth;
 pub mod estimate;
@@ -13,6 +14,7 @@ pub mod first_match;
 mod install;
 mod memory;
 pub mod node;
+pub mod planner;
 pub mod repair;
 pub mod rules;
 mod safeguards;
@@ -25,6 +27,8 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
 
+#[doc(hidden)]
+pub use futures::future::BoxFuture;
 pub use install::{builder_from, install};
 pub use memory::default_memory_limit;
 pub use safeguards::install_safeguards;

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
@@ -14,10 +13,11 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use crate::Plan;
+use crate::async_methods;
 use crate::depth::{depth_of, with_spare_stack, with_stack_for};
+use crate::planner::{Planner, take_planner};
 use crate::rules::{Analyzer, Logical, Rule, Step, wrap_rule};
 use crate::secrets::redact_plan;
 
@@ -36,7 +36,7 @@ pub fn install_safeguards(builder: &mut SessionStateBuilder) {
             wrap_rule(builder, rule, |rule| Arc::new(WithStack(rule)) as Analyzer);
         }
         step.install::<Analyzer>(builder, Arc::new(LimitDepth));
-        let inner = builder.query_planner().take();
+        let inner = take_planner(builder);
         *builder.query_planner() = Some(Arc::new(GuardedPlanner { inner }));
     }
 }
@@ -91,12 +91,14 @@ impl OptimizerRule for WithStack<Logical> {
 
 #[derive(Debug)]
 struct GuardedPlanner {
-    /// `None` stands for DataFusion's default planner.
-    inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+    inner: Planner,
 }
 
-#[async_trait]
 impl QueryPlanner for GuardedPlanner {
+    async_methods!(GuardedPlanner: create_physical_plan);
+}
+
+impl GuardedPlanner {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,
@@ -107,11 +109,7 @@ impl QueryPlanner for GuardedPlanner {
             LogicalPlan::Explain(_) => redact_plan(logical),
             _ => Cow::Borrowed(logical),
         };
-        let default = DefaultPhysicalPlanner::default();
-        let mut planning = match &self.inner {
-            Some(inner) => inner.create_physical_plan(&logical, session),
-            None => default.create_physical_plan(&logical, session),
-        };
+        let mut planning = self.inner.create_physical_plan(&logical, session);
         poll_fn(|cx| with_stack_for(depth, || planning.as_mut().poll(cx))).await
     }
 }

@@ -7,6 +7,7 @@ use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionContext;
 use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::planner::take_planner;
 use datafusion_joins_common::rules::{Logical, Physical, Rule, Step};
 use datafusion_segmented_join::planning::register_nodes;
 use datafusion_segmented_join::table_cache::set_table_cache;
@@ -75,7 +76,7 @@ impl DimensionCache {
         if !Physical::list(&mut builder).iter().any(|it| step.is(it)) {
             let clock = Arc::new(ClockWatch::default());
             Step::ClockWatch.install::<Logical>(&mut builder, clock.clone());
-            let inner = builder.query_planner().take();
+            let inner = take_planner(&mut builder);
             *builder.query_planner() = Some(Arc::new(VersionCheckingPlanner { inner, clock }));
             step.install(&mut builder, step.physical_rule(optimize));
         }

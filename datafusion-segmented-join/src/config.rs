@@ -36,13 +36,28 @@ settings! {
         pub choose_build_side: bool = true => BOOL,
             "Build each join on the input that is estimated to be the smaller",
             with_choose_build_side;
-        /// Whether an aggregate starts beneath inner joins, where that leaves them far fewer rows.
+        /// Whether an aggregate starts beneath joins, where that leaves them far fewer rows.
         pub aggregate_early: bool = true => BOOL,
-            "Start an aggregate beneath inner joins, where that leaves them far fewer rows",
+            "Start an aggregate beneath joins, where that leaves them far fewer rows",
             with_aggregate_early;
         /// Whether `NOT IN` builds on its list, if that is short, and streams the outer rows.
         pub stream_not_in: bool = true => BOOL,
             "Build NOT IN on its list, if that is short", with_stream_not_in;
+        /// Whether the files of a large query are sampled, for better estimates.
+        pub sample_tables: bool = true => BOOL,
+            "Sample the files of a large query, for better estimates", with_sample_tables;
+        /// Whether a repeated aggregate, window, `DISTINCT` or `LIMIT` is computed once.
+        pub share_subplans: bool = true => BOOL,
+            "Compute a repeated aggregate, window, DISTINCT or LIMIT once", with_share_subplans;
+        /// Whether a large filter in a query that joins tests its cheapest terms first.
+        pub stage_filters: bool = true => BOOL,
+            "Test the cheapest terms of a large filter first", with_stage_filters;
+        /// Whether a large `GROUP BY` in a query that joins runs on packed keys.
+        pub pack_group_keys: bool = true => BOOL,
+            "Run a large GROUP BY on packed keys", with_pack_group_keys;
+        /// Whether probe rows that cannot reach an `ORDER BY ... LIMIT` are dropped before the join.
+        pub filter_top_rows: bool = true => BOOL,
+            "Drop probe rows that cannot reach an ORDER BY ... LIMIT", with_filter_top_rows;
         /// The most rows in a segment: a power of two. Any other number is rounded down to one.
         pub segment_rows: usize = 1 << 17 => SEGMENT_ROWS,
             "The most rows in a segment of a build side; a power of two";

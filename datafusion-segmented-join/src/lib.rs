@@ -33,6 +33,7 @@ mod hardware;
 mod install;
 mod join;
 mod memory;
+mod operators;
 pub mod planning;
 mod runtime_filter;
 pub mod scatter;

@@ -12,6 +12,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::BucketSpec;
@@ -49,7 +50,6 @@ pub fn with_buckets(provider: Arc<dyn BucketedProvider>) -> Result<Arc<dyn Table
 #[derive(Debug)]
 struct WithBuckets(Arc<dyn BucketedProvider>);
 
-#[async_trait]
 impl TableProvider for WithBuckets {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
@@ -74,6 +74,10 @@ impl TableProvider for WithBuckets {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
+    async_methods!(WithBuckets: scan, insert_into, delete_from, update);
+}
+
+impl WithBuckets {
     async fn scan(
         &self,
         state: &dyn Session,

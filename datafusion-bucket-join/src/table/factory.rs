@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Column, Result, plan_datafusion_err, plan_err};
@@ -12,6 +11,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
+use datafusion_joins_common::async_methods;
 
 use super::{BucketedTable, BucketedTableBuilder, Ddl};
 use crate::BucketSpec;
@@ -45,8 +45,11 @@ fn is_ours(factory: &Arc<dyn TableProviderFactory>) -> bool {
     format!("{factory:?}").contains("BucketedTableFactory")
 }
 
-#[async_trait]
 impl TableProviderFactory for BucketedTableFactory {
+    async_methods!(BucketedTableFactory: create);
+}
+
+impl BucketedTableFactory {
     async fn create(
         &self,
         state: &dyn Session,

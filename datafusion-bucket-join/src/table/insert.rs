@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -20,6 +19,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use datafusion::prelude::DataFrame;
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use object_store::path::Path;
 
 use super::BucketedTable;
@@ -202,7 +202,6 @@ impl DisplayAs for InsertSink {
     }
 }
 
-#[async_trait]
 impl DataSink for InsertSink {
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.change.writer.metrics())
@@ -212,6 +211,10 @@ impl DataSink for InsertSink {
         self.change.table.columns.table_schema()
     }
 
+    async_methods!(InsertSink: write_all);
+}
+
+impl InsertSink {
     async fn write_all(
         &self,
         input: SendableRecordBatchStream,

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
@@ -14,6 +13,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, execute_stream};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
@@ -206,12 +206,15 @@ impl DisplayAs for MaintenanceSink {
     }
 }
 
-#[async_trait]
 impl DataSink for MaintenanceSink {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
+    async_methods!(MaintenanceSink: write_all);
+}
+
+impl MaintenanceSink {
     async fn write_all(
         &self,
         chosen: SendableRecordBatchStream,

@@ -22,7 +22,6 @@ mod summary;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Constraints, Result};
@@ -32,6 +31,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_joins_common::async_methods;
 
 use crate::BucketSpec;
 use crate::format::{Log, Partitioning};
@@ -115,7 +115,6 @@ impl BucketedTable {
     }
 }
 
-#[async_trait]
 impl TableProvider for BucketedTable {
     fn schema(&self) -> SchemaRef {
         self.columns.table_schema().clone()
@@ -149,6 +148,10 @@ impl TableProvider for BucketedTable {
         Ok(filters.iter().map(support).collect())
     }
 
+    async_methods!(BucketedTable: scan, insert_into);
+}
+
+impl BucketedTable {
     async fn scan(
         &self,
         state: &dyn Session,

@@ -14,7 +14,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_empty_array};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -31,6 +30,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::DataFrame;
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use parking_lot::Mutex;
 
 use super::BucketedTable;
@@ -173,7 +173,6 @@ struct Partitions {
     base: Mutex<Option<Position>>,
 }
 
-#[async_trait]
 impl TableProvider for Partitions {
     fn schema(&self) -> SchemaRef {
         self.table.schema()
@@ -190,6 +189,10 @@ impl TableProvider for Partitions {
         self.table.supports_filters_pushdown(filters)
     }
 
+    async_methods!(Partitions: scan, insert_into);
+}
+
+impl Partitions {
     async fn scan(
         &self,
         state: &dyn Session,

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -16,6 +15,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use datafusion_joins_common::rules::Step;
 
 use super::factory::{builder, column_name, is_bucket_option};
@@ -111,7 +111,6 @@ impl std::fmt::Debug for CopyTarget {
     }
 }
 
-#[async_trait]
 impl TableProvider for CopyTarget {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -121,6 +120,10 @@ impl TableProvider for CopyTarget {
         TableType::Temporary
     }
 
+    async_methods!(CopyTarget: scan, insert_into);
+}
+
+impl CopyTarget {
     async fn scan(
         &self,
         _: &dyn Session,

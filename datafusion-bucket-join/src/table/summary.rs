@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{
@@ -14,6 +13,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 
 use super::BucketedTable;
 use super::files::Needs;
@@ -57,7 +57,6 @@ impl Summary {
     }
 }
 
-#[async_trait]
 impl TableProvider for Summary {
     fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(vec![
@@ -73,6 +72,10 @@ impl TableProvider for Summary {
         TableType::Temporary
     }
 
+    async_methods!(Summary: scan);
+}
+
+impl Summary {
     async fn scan(
         &self,
         state: &dyn Session,

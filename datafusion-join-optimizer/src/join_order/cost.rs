@@ -20,6 +20,7 @@ const OUTPUT_BYTE: f64 = 0.2;
 /// A colocated bucket join costs this share of a plain hash join: each bucket's table fits the
 /// cache, and in a cluster no row moves.
 pub const COLOCATED_SHARE: f64 = 0.4;
+const TOTALLED_ROW: f64 = 0.5;
 const GROUPED_ROW: f64 = 4.0;
 const GROUP_KEY_BYTE: f64 = 0.4;
 const NEW_GROUP: f64 = 30.0;
@@ -67,6 +68,11 @@ pub fn of_probe_and_output(output: Size) -> f64 {
 /// The cost of hashing `rows` into `groups`. The width of `groups` is that of their keys.
 pub fn of_aggregate(rows: f64, groups: Size) -> f64 {
     rows * (GROUPED_ROW + groups.width * GROUP_KEY_BYTE) + groups.rows * NEW_GROUP
+}
+
+/// The cost of aggregating `rows` without a key.
+pub fn of_total(rows: f64) -> f64 {
+    rows * TOTALLED_ROW
 }
 
 pub fn is_clear_gain(before: f64, after: f64) -> bool {

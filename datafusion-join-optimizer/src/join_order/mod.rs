@@ -21,6 +21,7 @@ use datafusion_joins_common::estimate::{Estimator, JoinShape};
 
 pub use as_of::stream_as_of_joins;
 pub use cost::can_collect;
+pub use speculation::is_safe_to_speculate;
 
 /// The rewrites that [`order_joins`] may make.
 #[derive(Clone, Copy, Debug)]

@@ -95,7 +95,7 @@ impl Unnester<'_> {
         let is_total = |set: &mut Vec<usize>| set.is_empty() && !keys.is_empty();
         let totals = sets.extract_if(.., is_total).count();
         if totals > 0 {
-            input.plan = self.for_rereading(input.plan)?;
+            input.plan = super::shared::for_rereading(input.plan)?;
         }
         // The keys come first in each set, and so add only high bits to the grouping id.
         let all_bits = u64::MAX.checked_shr(64 - groups.len().min(64) as u32);

@@ -41,7 +41,7 @@ impl Domain {
         let source = match self.source.get() {
             Some(source) => source,
             None => {
-                let source = self.find_source(names)?;
+                let source = self.find_source()?;
                 self.source.get_or_init(|| source)
             }
         };
@@ -50,14 +50,14 @@ impl Domain {
         Ok((build::aggregate(values, columns.clone(), vec![])?, columns))
     }
 
-    fn find_source(&self, names: &build::Names) -> Result<LogicalPlan> {
+    fn find_source(&self) -> Result<LogicalPlan> {
         let needed = columns_in(&self.values);
         let mut source = self.outer.clone();
         while let Some(input) = input_with_same_values(&source, &needed, self.must_be_exact) {
             source = input.clone();
         }
         if !shared::can_run_twice(&source)? {
-            source = shared::run_once(self.outer.clone(), names)?;
+            source = shared::run_once(self.outer.clone())?;
             self.replacement.replace(Some(source.clone()));
         }
         let is_available = |condition: &&Expr| {

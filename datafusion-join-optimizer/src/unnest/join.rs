@@ -217,7 +217,7 @@ impl Unnester<'_> {
         let read = self.columns_read(&on, left)?;
         let distinct = |side: &mut Flat| -> Result<(Flat, Vec<Expr>)> {
             self.join_domain(side)?;
-            side.plan = self.for_rereading(take(&mut side.plan))?;
+            side.plan = super::shared::for_rereading(take(&mut side.plan))?;
             let own = read.iter().filter(|it| side.plan.schema().has_column(it));
             let own = own.cloned().map(Expr::Column).chain(side.key_columns());
             let columns = build::unique(own.collect());

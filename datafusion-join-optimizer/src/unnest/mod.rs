@@ -54,6 +54,7 @@ use build::Names;
 use domain::Domain;
 use outer_aliases::OuterAliases;
 pub use prepare::defer_prepared_subqueries;
+pub(crate) use shared::work_table_name;
 use single_row::{make_single_row, single_row_function};
 
 pub(crate) fn install_on(builder: &mut SessionStateBuilder) {
@@ -111,7 +112,10 @@ fn has_subquery(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// Whether `test` holds for a node of `plan` or of its subqueries.
-fn any_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> bool) -> Result<bool> {
+pub(crate) fn any_node(
+    plan: &LogicalPlan,
+    mut test: impl FnMut(&LogicalPlan) -> bool,
+) -> Result<bool> {
     let walk = plan.apply_with_subqueries(|node| {
         Ok(match test(node) {
             true => TreeNodeRecursion::Stop,

@@ -1,8 +1,8 @@
 //! Keeps a prepared statement's subqueries for `EXECUTE`.
 //!
 //! `PREPARE` runs the optimizer without the analyzer, so DataFusion would decorrelate, or refuse, what
-//! unnesting never saw. A statement with a subquery is therefore stored inside a leaf that the
-//! optimizer cannot look into. `EXECUTE` gives it its parameters, and the analyzer takes it out.
+//! unnesting never saw. A statement with a subquery or a volatile CTE is therefore stored inside a leaf
+//! that the optimizer cannot look into. `EXECUTE` gives it its parameters, and the analyzer takes it out.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -20,6 +20,7 @@ use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 use datafusion_joins_common::rules::Step;
 
 use super::has_subquery;
+use crate::reuse::has_volatile_cte;
 
 /// Lets a `PREPARE` statement through DataFusion's check of its subqueries, which comes before any
 /// rule and refuses many that unnesting plans. Other statements are returned as they are.
@@ -42,7 +43,7 @@ pub fn defer_prepared_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn defer(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if !has_subquery(&plan)? {
+    if !has_subquery(&plan)? && !has_volatile_cte(&plan)? {
         return Ok(Transformed::no(plan));
     }
     let node = Arc::new(Deferred::new(plan)?);

@@ -185,7 +185,7 @@ impl Unnester<'_> {
         }
 
         if needs_nulls {
-            rows.plan = self.for_rereading(rows.plan)?;
+            rows.plan = super::shared::for_rereading(rows.plan)?;
         }
         let join_type = match (usage, test.is_negated) {
             (Usage::Filter, false) => JoinType::LeftSemi,

@@ -14,7 +14,6 @@ mod tasks;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, config_err};
@@ -22,10 +21,12 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::analyze::AnalyzeExec;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::DistributedExt;
 use datafusion_joins::replicated_read::CacheMemoryExec;
+use datafusion_joins::segmented_join::SegmentedJoinConfig;
+use datafusion_joins_common::async_methods;
 use datafusion_joins_common::builder_from;
+use datafusion_joins_common::planner::{Planner, take_planner};
 use datafusion_joins_common::rules::{Physical, Step, ensures_requirements};
 use url::Url;
 
@@ -35,10 +36,13 @@ use crate::{Coordinator, Plan};
 use broadcast::BroadcastOrShuffle;
 use joins::ClusterJoins;
 
-type Planner = Arc<dyn QueryPlanner + Send + Sync>;
-
 /// The steps that [`ClusterJoins`] stands in for.
-const JOIN_STEPS: [Step; 3] = [Step::BucketJoin, Step::ReplicatedRead, Step::SegmentedJoin];
+const JOIN_STEPS: [Step; 4] = [
+    Step::BucketJoin,
+    Step::ReplicatedRead,
+    Step::SegmentedJoin,
+    Step::ShowSharedPlans,
+];
 
 pub(crate) fn install_on(
     mut builder: SessionStateBuilder,
@@ -50,10 +54,11 @@ pub(crate) fn install_on(
     if is_installed {
         return builder;
     }
-    let inner = builder
-        .query_planner()
-        .take()
-        .unwrap_or_else(|| Arc::new(StockPlanner));
+    // A shared subplan is held in one process, and would keep its query on the coordinator.
+    let options = config.options_mut();
+    let settings = SegmentedJoinConfig::of(options).with_share_subplans(false);
+    options.extensions.insert(settings);
+    let inner = take_planner(&mut builder);
     let (builder, engine) = stages::add_engine(builder);
     let builder = JoinsCodec::install_on(builder)
         .with_distributed_desired_task_count_handler(tasks::task_count)
@@ -62,30 +67,17 @@ pub(crate) fn install_on(
     builder.with_query_planner(Arc::new(ClusterPlanner { inner, engine }))
 }
 
-#[derive(Debug)]
-struct StockPlanner;
-
-#[async_trait]
-impl QueryPlanner for StockPlanner {
-    async fn create_physical_plan(
-        &self,
-        logical: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Plan> {
-        DefaultPhysicalPlanner::default()
-            .create_physical_plan(logical, session)
-            .await
-    }
-}
-
 #[derive(Clone, Debug)]
 struct ClusterPlanner {
     inner: Planner,
     engine: Planner,
 }
 
-#[async_trait]
 impl QueryPlanner for ClusterPlanner {
+    async_methods!(ClusterPlanner: create_physical_plan);
+}
+
+impl ClusterPlanner {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,

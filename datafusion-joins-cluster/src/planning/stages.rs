@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -23,6 +22,7 @@ use datafusion_distributed::{
 use datafusion_joins::replicated_read::{pin_scan, pinned_files};
 use datafusion_joins::segmented_join::planning::use_segmented_joins;
 use datafusion_joins::segmented_join::{SegmentedHashJoinExec, SegmentedJoinConfig};
+use datafusion_joins_common::async_methods;
 use datafusion_joins_common::first_match;
 use datafusion_joins_common::rules::Step;
 
@@ -41,8 +41,11 @@ struct HandOver;
 
 struct HandedOver(Plan);
 
-#[async_trait]
 impl QueryPlanner for HandOver {
+    async_methods!(HandOver: create_physical_plan);
+}
+
+impl HandOver {
     async fn create_physical_plan(&self, _: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let plan = session.config().get_extension::<HandedOver>();
         plan.map(|plan| plan.0.clone())

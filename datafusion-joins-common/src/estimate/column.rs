@@ -1,18 +1,21 @@
 //! What is known of one column's values.
 
 use std::borrow::Cow;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 
 use super::range::Range;
-use super::sample::Sample;
+use super::sample::{Frequent, Sample};
 
 /// Bytes of a string or a nested value that nothing has measured: a view, and as much behind it.
 const VARIABLE_WIDTH: f64 = 32.0;
 /// A string takes a view of this many bytes in memory, however well its file encodes it.
 pub(super) const VIEW_WIDTH: f64 = 16.0;
+/// A sampled column with this many values to a row is taken for a primary key.
+const MIN_UNIQUE_SHARE: f64 = 0.99;
 
 /// The table that a column comes from. Its columns have no more combinations than it has rows.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +48,11 @@ pub struct Column {
     pub distinct: f64,
     /// How many the column's range, encoded size or sample suggests. It gives the low figures.
     pub(super) inferred_distinct: Option<f64>,
-    /// Whether statistics bound `distinct`. If not, only the number of rows does.
+    /// Whether statistics or a sample bound `distinct`. If not, only the number of rows does.
     pub is_counted: bool,
+    /// Whether `domain` is a count from a sample, and so no mere bound.
+    pub(super) is_sampled: bool,
+    pub(super) frequent: Option<Frequent>,
     /// Whether the source has exactly as many values as rows, so that `domain` is no mere bound.
     pub(super) is_primary_key: bool,
     /// Whether every row has one value, and that is not NULL. Each branch of a union may have its own.
@@ -57,8 +63,11 @@ pub struct Column {
     pub(super) knows_nulls: bool,
     /// Bytes in a row.
     pub(super) width: f64,
-    /// Values that have yet to be looked at. Only a filter, grouping or computation pays for that.
-    pub(super) sample: Option<Rc<Sample>>,
+    /// Only a key, filter, grouping or computation pays for looking at it.
+    pub(super) sample: Option<Arc<Sample>>,
+    pub(super) is_examined: bool,
+    /// Whether the rows are still those of the table, so that a predicate can be tried on `sample`.
+    pub(super) has_sampled_rows: bool,
 }
 
 impl Column {
@@ -70,6 +79,8 @@ impl Column {
             distinct: source.live_rows,
             inferred_distinct: (*data_type == DataType::Boolean).then_some(2.0),
             is_counted: false,
+            is_sampled: false,
+            frequent: None,
             is_primary_key: false,
             is_constant: false,
             is_integer: data_type.is_integer(),
@@ -77,23 +88,48 @@ impl Column {
             knows_nulls: false,
             width: width_of(data_type),
             sample: None,
+            is_examined: false,
+            has_sampled_rows: true,
         }
     }
 
     /// Takes in what the sample shows, if there is one.
-    pub(super) fn examine(&mut self) {
-        if let Some(sample) = self.sample.take() {
-            let (distinct, range) = sample.summary();
-            self.range = range;
-            self.domain = self.domain.min(distinct);
-            self.distinct = self.distinct.min(distinct);
-            self.inferred_distinct = Some(self.distinct);
+    pub fn examine(&mut self) {
+        let sample = self.sample.clone().filter(|_| !self.is_examined);
+        let Some(summary) = sample.as_ref().and_then(|it| it.summary()) else {
+            return;
+        };
+        self.range = self.range.or(summary.range);
+        self.frequent = Some(summary.frequent.clone());
+        if !self.knows_nulls {
+            self.null_share = summary.null_share;
         }
+        // Skew hides values from a sample, so a count from statistics may be the better one.
+        if !self.is_counted || summary.is_reliable {
+            self.domain = self.domain.min(summary.distinct);
+            self.distinct = self.distinct.min(summary.distinct);
+            self.inferred_distinct = Some(self.distinct);
+            self.is_primary_key |= self.domain >= MIN_UNIQUE_SHARE * self.source.rows;
+            (self.is_counted, self.is_sampled) = (true, true);
+        }
+        self.is_examined = true;
+    }
+
+    pub(super) fn sampled_rows(&self) -> Option<ArrayRef> {
+        let sample = self.sample.as_ref().filter(|_| self.has_sampled_rows)?;
+        let summary = sample.summary().filter(|it| it.is_representative)?;
+        Some(summary.rows.clone())
+    }
+
+    /// Records that the values, or how often each occurs, are no longer those of the sample.
+    pub(super) fn forget_sample(&mut self) {
+        self.examine();
+        (self.sample, self.frequent) = (None, None);
     }
 
     pub(super) fn examined(&self) -> Cow<'_, Self> {
         let mut column = Cow::Borrowed(self);
-        if self.sample.is_some() {
+        if self.sample.is_some() && !self.is_examined {
             column.to_mut().examine();
         }
         column
@@ -105,7 +141,7 @@ impl Column {
 
     /// Records that one value is left.
     pub(super) fn pin(&mut self) {
-        (self.is_constant, self.sample) = (true, None);
+        (self.is_constant, self.sample, self.frequent) = (true, None, None);
         (self.distinct, self.inferred_distinct) = (1.0, Some(1.0));
     }
 
@@ -118,6 +154,7 @@ impl Column {
         let mut column = self.clone();
         column.distinct = left(self.distinct);
         column.source.live_rows = left(self.source.live_rows);
+        column.has_sampled_rows = false;
         column
     }
 
@@ -150,7 +187,7 @@ impl Column {
 
     /// Becomes the union of its own `rows` and those of `other`.
     pub(super) fn append(&mut self, rows: f64, other: &Self, other_rows: f64) {
-        self.examine();
+        self.forget_sample();
         let other = other.examined();
         self.range = (self.range.zip(other.range)).map(|(own, other)| own.spanning(other));
         self.domain += other.domain;
@@ -163,7 +200,7 @@ impl Column {
         self.is_counted &= other.is_counted;
         // The rows of a branch all match the same rows, whether or not the branches share a value.
         self.is_constant &= other.is_constant && rows.min(other_rows) > 1.0;
-        (self.is_primary_key, self.knows_nulls) = (false, false);
+        (self.is_primary_key, self.is_sampled, self.knows_nulls) = (false, false, false);
         self.null_share = self.null_share.min(other.null_share);
         self.width = (self.width * rows + other.width * other_rows) / (rows + other_rows);
         self.source.rows += other.source.rows;

@@ -32,6 +32,7 @@ impl Column {
         if !expr.is::<expressions::Column>() {
             column.width = fixed_width(data_type).unwrap_or(column.width.max(VIEW_WIDTH));
             column.is_integer |= data_type.is_integer();
+            column.has_sampled_rows = false;
             if is_constant(expr, columns) {
                 column.pin();
             } else if *data_type == DataType::Boolean {
@@ -68,6 +69,7 @@ impl Column {
         let mut column = all
             .max_by(|a, b| a.distinct.total_cmp(&b.distinct))?
             .clone();
+        column.forget_sample();
         let by_literal = with_literal(expr);
         if let (Some((operator @ (Operator::Plus | Operator::Minus), amount)), Some(range)) =
             (by_literal, &mut column.range)
@@ -99,6 +101,7 @@ impl Column {
         Some(Self {
             range: None,
             is_counted: false,
+            is_sampled: false,
             is_primary_key: false,
             is_constant: false,
             knows_nulls: false,

@@ -1,16 +1,19 @@
 //! The share of its input that a predicate keeps.
 
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{
     self, BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
 };
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 
 use super::Estimate;
 use super::column::Column;
 use super::expression::{as_cast, is_constant, literal_number};
 use super::range::Range;
+use super::trial::passing_rows;
 
 /// Kept by an equality or a pattern that statistics say nothing about.
 pub(super) const MATCH_SHARE: f64 = 0.1;
@@ -18,6 +21,8 @@ pub(super) const MATCH_SHARE: f64 = 0.1;
 const THRESHOLD_SHARE: f64 = 0.2;
 /// Kept by any other predicate.
 const OTHER_SHARE: f64 = 0.5;
+/// With fewer sampled rows that pass, their share is mostly chance.
+const MIN_HITS: f64 = 8.0;
 
 /// A selectivity, for an estimate's `rows` and for its `low_rows`.
 #[derive(Clone, Copy)]
@@ -48,16 +53,66 @@ impl Estimate {
     pub(super) fn filter(&self, predicate: Option<&PhysicalExprRef>) -> Self {
         let mut kept = self.clone();
         let share = predicate.map_or(Share::between(None, OTHER_SHARE), |predicate| {
-            kept_by(predicate, &mut kept.columns)
+            self.share_passing(predicate, &mut kept.columns)
         });
         for (column, before) in kept.columns.iter_mut().zip(&self.columns) {
             let thinned = before.thinned(self.rows, share.high);
             column.distinct = column.distinct.min(thinned.distinct);
             column.source = thinned.source;
+            column.has_sampled_rows = false;
         }
         let low_rows = self.low_rows.zip(share.low).map(|(rows, low)| rows * low);
         kept.with_rows(self.rows * share.high, low_rows)
     }
+
+    /// As [`kept_by`], but the terms that can be tried on a sample are, all together.
+    fn share_passing(&self, predicate: &PhysicalExprRef, columns: &mut [Column]) -> Share {
+        let both = |a: Share, b| a.combine(b, |a, b| a * b);
+        let (mut untried, mut tried) = (Share::of(1.0), Share::of(1.0));
+        let mut passing: Option<BooleanBuffer> = None;
+        for term in split_conjunction(predicate) {
+            let guess = kept_by(term, columns);
+            let rows = match has_known_share(term, &self.columns) {
+                true => None,
+                false => passing_rows(term, &self.columns),
+            };
+            match rows.filter(|it| passing.as_ref().is_none_or(|all| all.len() == it.len())) {
+                Some(rows) => {
+                    passing = Some(passing.map_or(rows.clone(), |all| &all & &rows));
+                    tried = both(tried, guess);
+                }
+                None => untried = both(untried, guess),
+            }
+            if !term.is::<IsNotNullExpr>() {
+                for column in collect_columns(term) {
+                    (columns.get_mut(column.index()).into_iter()).for_each(|it| it.frequent = None);
+                }
+            }
+        }
+        if let Some(passing) = passing {
+            let (hits, rows) = (passing.count_set_bits() as f64, passing.len() as f64);
+            tried = match hits >= MIN_HITS || rows >= self.rows {
+                true => Share::of(hits / rows),
+                // So few hits show only that the share is small.
+                false => Share::between(
+                    tried.low.map(|low| low.min(hits / rows)),
+                    tried.high.clamp(hits / rows, (hits + 1.0) / rows),
+                ),
+            };
+        }
+        both(untried, tried)
+    }
+}
+
+/// Whether `term` is a threshold on a column of known range. Such a column often rises through the
+/// table, as the time of an event does, so its range says more than a few stretches of it.
+fn has_known_share(term: &PhysicalExprRef, columns: &[Column]) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    term.downcast_ref().is_some_and(|it: &BinaryExpr| {
+        matches!(it.op(), Lt | LtEq | Gt | GtEq)
+            && literal_number(it.right()).is_some()
+            && Column::of_expr(it.left(), columns).is_some_and(|it| it.examined().range.is_some())
+    })
 }
 
 /// The share of rows with these `columns` that pass `predicate`.

@@ -23,6 +23,7 @@ impl KeyMatch {
     pub fn of(keys: &mut [[Column; 2]]) -> Self {
         let sources = |key: &[Column; 2]| [key[0].source.id, key[1].source.id];
         keys.sort_by_key(sources);
+        keys.iter_mut().flatten().for_each(Column::examine);
         let is_counted = keys.iter().flatten().any(|column| column.is_counted);
         let mut total = Self {
             pairs: 1.0,
@@ -44,7 +45,12 @@ impl KeyMatch {
 
     fn of_compound(key: &[[Column; 2]]) -> Self {
         let [left, right] = [0, 1].map(|side| Overlap::of(key, side));
+        let is_count = |it: &Column| it.is_sampled || it.is_primary_key;
+        let columns = || key.iter().flatten();
         let values = match (left.is_primary_key, right.is_primary_key) {
+            _ if columns().all(is_count) && columns().any(|it| it.is_sampled) => {
+                left.domain.max(right.domain)
+            }
             (true, false) => left.domain,
             (false, true) => right.domain,
             _ => left.domain.min(right.domain),
@@ -52,11 +58,22 @@ impl KeyMatch {
         // The chance that a key from the other side is still there.
         let coverage = |side: &Overlap| (side.distinct / side.domain.max(values)).min(1.0);
         Self {
-            pairs: left.rows * right.rows / values,
+            pairs: (left.rows * right.rows / values).max(pairs_of_frequent_values(key)),
             matched: [left.rows * coverage(&right), right.rows * coverage(&left)],
             is_counted: key.iter().flatten().any(|column| column.is_counted),
         }
     }
+}
+
+/// The share of all pairs that the values which are frequent on both sides make by themselves.
+fn pairs_of_frequent_values(key: &[[Column; 2]]) -> f64 {
+    let [[left, right]] = key else { return 0.0 };
+    let (Some(left), Some(right)) = (&left.frequent, &right.frequent) else {
+        return 0.0;
+    };
+    let pairs =
+        |(value, share): &(u64, f64)| Some(share * right.iter().find(|it| it.0 == *value)?.1);
+    left.iter().filter_map(pairs).sum()
 }
 
 /// The part of one side that lies in the other side's range of keys.

@@ -3,7 +3,7 @@
 //! DataFusion's own estimates lose key ranges above a filter, take a `GROUP BY` to keep every row,
 //! and have nothing for CSV or JSON. These follow each [`Column`] from its scan through filters,
 //! joins and aggregates. [`Estimator`] applies the model to a physical plan, and
-//! [`Estimate::of_logical`] to a logical one.
+//! [`Estimate::of_logical`] to a logical one. [`sample_tables`] reads the samples of files that it uses.
 //!
 //! Where the evidence is weak, an [`Estimate`] is a range. A plan is chosen by `rows`, since too low
 //! a guess costs the most. An alarm is raised by `low_rows`, since it must not be false.
@@ -18,7 +18,10 @@ mod lookup;
 mod physical;
 mod range;
 mod sample;
+mod sampled_files;
+mod sampling;
 mod source;
+mod trial;
 
 use std::rc::Rc;
 
@@ -33,6 +36,8 @@ pub use join::{JoinMatch, JoinShape};
 pub use keys::KeyMatch;
 pub use lookup::is_lookup;
 pub use physical::Estimator;
+pub use sampled_files::FileSamples;
+pub use sampling::sample_tables;
 pub use source::has_known_size;
 
 /// Keeps products of row counts finite.
@@ -46,7 +51,7 @@ pub struct Estimate {
     pub rows: f64,
     /// The rows that the evidence supports, at most `rows`. `None` if they may be a handful.
     pub low_rows: Option<f64>,
-    /// Whether every scan beneath reports its rows. If not, they come from sizes in bytes or the like.
+    /// Whether every scan beneath reports its rows, or was sampled. If not, they come from sizes in bytes or the like.
     pub has_row_counts: bool,
     /// The rows that the scans beneath read.
     pub scanned_rows: f64,
@@ -168,6 +173,7 @@ impl Estimate {
             known => self.low_rows.map(|low| low.min(combinations(known))),
         };
         for key in &mut self.columns {
+            key.forget_sample();
             key.knows_nulls &= sets.len() == 1;
         }
         self.with_rows(rows, low_rows)

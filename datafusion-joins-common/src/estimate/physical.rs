@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::JoinType;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -25,8 +26,8 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
 
-use super::Estimate;
 use super::join::JoinShape;
+use super::{Estimate, FileSamples};
 use crate::Plan;
 use crate::node::{NodeRegistry, RowFlow};
 
@@ -38,6 +39,7 @@ pub struct Estimator {
     /// By address. It holds each node, so that no other gets the same.
     known: HashMap<*const (), (Plan, Rc<Estimate>)>,
     statistics: StatisticsContext,
+    samples: Option<FileSamples>,
 }
 
 impl Estimator {
@@ -47,6 +49,7 @@ impl Estimator {
             nodes: NodeRegistry::of(options).clone(),
             known: HashMap::new(),
             statistics: StatisticsContext::new(),
+            samples: options.extensions.get().cloned(),
         }
     }
 
@@ -126,17 +129,22 @@ impl Estimator {
     fn as_reported(&self, plan: &Plan) -> Estimate {
         let stats = (self.statistics).compute(plan.as_ref(), &StatisticsArgs::new());
         let schema = plan.schema();
-        let files = || {
-            plan.downcast_ref::<DataSourceExec>()?
-                .data_source()
-                .downcast_ref()
-        };
-        (stats
-            .ok()
-            .and_then(|it| Estimate::of_statistics(&it, &schema)))
-        .or_else(|| Some(Estimate::of_files(files()?, &schema)))
-        .unwrap_or_else(|| Estimate::of_rows(None, &schema))
+        let files = file_scan(plan);
+        let reported = stats.ok();
+        let reported = reported.and_then(|it| Estimate::of_statistics(&it, &schema));
+        let mut estimate = reported
+            .or_else(|| Some(Estimate::of_files(files?, &schema)))
+            .unwrap_or_else(|| Estimate::of_rows(None, &schema));
+        if let Some((samples, files)) = self.samples.as_ref().zip(files) {
+            samples.refine(&mut estimate, files, &schema);
+        }
+        estimate
     }
+}
+
+pub(super) fn file_scan(plan: &Plan) -> Option<&FileScanConfig> {
+    let source = plan.downcast_ref::<DataSourceExec>()?.data_source();
+    source.downcast_ref()
 }
 
 /// A leaf that can be measured better than it reports.

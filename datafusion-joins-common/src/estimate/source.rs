@@ -1,6 +1,6 @@
 //! The sizes of tables: from statistics, batches in memory, the bounds of a series or files' bytes.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -100,9 +100,9 @@ impl Estimate {
             }
             let null_share = |it: &ArrayRef| it.null_count() as f64 / it.len() as f64;
             column.null_share = arrays.iter().map(null_share).sum::<f64>() / count as f64;
-            let sample = Sample::new(arrays);
+            let sample = Sample::of_arrays(arrays, rows);
             column.is_constant = sample.is_one_value();
-            column.sample = Some(Rc::new(sample));
+            column.sample = Some(Arc::new(sample));
         }
         table
     }

@@ -25,6 +25,10 @@ pub enum Step {
     OuterAliases,
     /// Casts a decimal to the float that it is compared with, before DataFusion casts the float.
     DecimalFloatKeys,
+    /// Makes the readers of a volatile CTE share one run, before unnesting hides any of them.
+    VolatileCtes,
+    /// Makes the readers of a repeated aggregate share one run.
+    ShareSubplans,
     /// Turns subqueries into joins.
     UnnestSubqueries,
     /// Compares a difference of timestamps with an interval by their lengths.
@@ -64,6 +68,8 @@ pub enum Step {
     ClusterJoins,
     /// Puts our operator in place of each join that is left, and adds runtime filters.
     SegmentedJoin,
+    /// Puts each shared subplan beneath its first reader, for `EXPLAIN`.
+    ShowSharedPlans,
 }
 
 /// One of a session's three lists of rules.
@@ -92,6 +98,8 @@ impl Step {
         Self::RestoreMeaning,
         Self::OuterAliases,
         Self::DecimalFloatKeys,
+        Self::VolatileCtes,
+        Self::ShareSubplans,
         Self::UnnestSubqueries,
         Self::IntervalLengths,
         Self::WatchdogShapes,
@@ -111,6 +119,7 @@ impl Step {
         Self::ReplicatedRead,
         Self::ClusterJoins,
         Self::SegmentedJoin,
+        Self::ShowSharedPlans,
     ];
 
     /// What the step's rule must give as its name. `EXPLAIN VERBOSE` shows it.
@@ -138,6 +147,9 @@ impl Step {
             Self::BucketJoin => "bucket_join",
             Self::ClusterJoins => "cluster_joins",
             Self::SegmentedJoin => "segmented_join",
+            Self::VolatileCtes => "volatile_ctes",
+            Self::ShareSubplans => "share_subplans",
+            Self::ShowSharedPlans => "show_shared_plans",
         }
     }
 
@@ -155,9 +167,11 @@ impl Step {
             ),
             Self::ResumeSubqueries | Self::OuterAliases => (List::Analyzer, Place::First),
             Self::DeferSubqueries => (List::Logical, Place::First),
-            Self::UnnestSubqueries | Self::IntervalLengths | Self::WatchdogShapes => {
-                (List::Analyzer, Place::Last)
-            }
+            Self::VolatileCtes
+            | Self::ShareSubplans
+            | Self::UnnestSubqueries
+            | Self::IntervalLengths
+            | Self::WatchdogShapes => (List::Analyzer, Place::Last),
             Self::ClockWatch | Self::ImplicitGroupKeys => (List::Logical, Place::First),
             Self::PiecewiseJoins | Self::MixedNullKeys | Self::WatchdogSizes => {
                 physical(Place::After(name_of(AggregateStatistics::new())))
@@ -174,7 +188,10 @@ impl Step {
             | Self::BucketJoin
             | Self::ReplicatedRead
             | Self::ClusterJoins
-            | Self::SegmentedJoin => physical(Place::Before(vec![name_of(SanityCheckPlan::new())])),
+            | Self::SegmentedJoin
+            | Self::ShowSharedPlans => {
+                physical(Place::Before(vec![name_of(SanityCheckPlan::new())]))
+            }
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::display::{PlanType, StringifiedPlan};
@@ -13,8 +12,9 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_joins_common::async_methods;
 use datafusion_joins_common::node::NodeRegistry;
+use datafusion_joins_common::planner::Planner;
 use datafusion_joins_common::rules::Step;
 use futures::future::{Either, join_all, select};
 use futures::{FutureExt, StreamExt};
@@ -27,13 +27,15 @@ use crate::{DimensionCache, ReplicatedReadConfig};
 
 #[derive(Debug)]
 pub struct VersionCheckingPlanner {
-    /// `None` stands for DataFusion's default planner.
-    pub inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+    pub inner: Planner,
     pub clock: Arc<ClockWatch>,
 }
 
-#[async_trait]
 impl QueryPlanner for VersionCheckingPlanner {
+    async_methods!(VersionCheckingPlanner: create_physical_plan);
+}
+
+impl VersionCheckingPlanner {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,
@@ -55,11 +57,7 @@ impl QueryPlanner for VersionCheckingPlanner {
         let nodes = NodeRegistry::of(session.config_options()).clone();
         let query = Query::new(config, nodes, clock, tables, cache.clone(), is_explain);
 
-        let default = DefaultPhysicalPlanner::default();
-        let planning = match &self.inner {
-            Some(inner) => inner.create_physical_plan(logical, session),
-            None => default.create_physical_plan(logical, session),
-        };
+        let planning = self.inner.create_physical_plan(logical, session);
         // DataFusion plans only as many scans at once as there are cores.
         let checks = join_all(
             query

@@ -33,13 +33,17 @@ pub struct Query {
     pub tables: Vec<ListingTableUrl>,
     pub cache: DimensionCache,
     pub grants: Grants,
-    /// By the store's prefix and instance.
-    views: Mutex<HashMap<(String, u64), VersionedStore>>,
+    views: Arc<Views>,
     /// A line for each join, if the query is an `EXPLAIN`.
     notes: Option<Mutex<Vec<String>>>,
 }
 
+/// By the store's prefix and instance.
+#[derive(Default)]
+struct Views(Mutex<HashMap<(String, u64), VersionedStore>>);
+
 impl Query {
+    /// A query that is planned as a part of another sees the versions that the other does.
     pub fn new(
         config: ReplicatedReadConfig,
         nodes: NodeRegistry,
@@ -48,14 +52,16 @@ impl Query {
         cache: DimensionCache,
         is_explain: bool,
     ) -> Arc<Self> {
+        let outer = Self::current().map(|it| (it.grants.clone(), it.views.clone()));
+        let (grants, views) = outer.unwrap_or_default();
         Arc::new(Self {
             config,
             nodes,
             clock,
             tables,
             cache,
-            grants: Grants::default(),
-            views: Mutex::default(),
+            grants,
+            views,
             notes: is_explain.then(Mutex::default),
         })
     }
@@ -73,7 +79,7 @@ impl Query {
         let prefix = prefix_of(url);
         let may_replicate = self.config.covers(url, &prefix);
         let backend = Backend::of(url, store);
-        let mut views = self.views.lock();
+        let mut views = self.views.0.lock();
         let view = views
             .entry((prefix, backend.instance()))
             .or_insert_with(|| {
@@ -94,14 +100,17 @@ impl Query {
 
     /// The view through which `scan`'s files were listed.
     pub fn view_of(&self, scan: &FileScanConfig) -> Option<VersionedStore> {
-        let (store, views) = (prefix_of(scan.object_store_url.as_ref()), self.views.lock());
+        let (store, views) = (
+            prefix_of(scan.object_store_url.as_ref()),
+            self.views.0.lock(),
+        );
         let found = views.iter().find(|((prefix, _), _)| *prefix == store);
         found.map(|(_, view)| view.clone())
     }
 
     /// Whether the query has touched any store whose tables may be replicated.
     pub fn may_replicate(&self) -> bool {
-        self.views.lock().values().any(|view| !view.is_direct())
+        self.views.0.lock().values().any(|view| !view.is_direct())
     }
 
     /// Lets what `scan` reads enter the cache, and returns whether each file is there already. A
@@ -157,9 +166,9 @@ impl Query {
     }
 }
 
-impl Drop for Query {
+impl Drop for Views {
     fn drop(&mut self) {
-        self.views
+        self.0
             .get_mut()
             .values()
             .for_each(VersionedStore::end_planning);

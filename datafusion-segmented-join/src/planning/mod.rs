@@ -4,22 +4,27 @@
 //! [`register_nodes`] or [`install_on`](crate::install_on) has run.
 
 mod needs;
+mod operators;
 mod runtime_filters;
 mod share;
 mod swap;
+mod top_rows;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion_joins_common::node::NodeRegistry;
 
+pub(crate) use operators::use_own_operators;
 pub use runtime_filters::add_runtime_filters;
 pub use share::replace_build_sides;
 pub use swap::use_segmented_joins;
 
 use crate::exec::SegmentedHashJoinExec;
+use crate::operators::OperatorExec;
 use crate::runtime_filter::RuntimeFilterExec;
 
 /// Makes this crate's plan nodes known to the rules of a session, and adds no rule.
 pub fn register_nodes(builder: &mut SessionStateBuilder) {
     NodeRegistry::register::<SegmentedHashJoinExec>(builder);
     NodeRegistry::register::<RuntimeFilterExec>(builder);
+    NodeRegistry::register::<OperatorExec>(builder);
 }

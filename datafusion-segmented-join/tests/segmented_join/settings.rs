@@ -102,7 +102,7 @@ async fn installing_twice_adds_one_rule_before_the_sanity_check() {
         .map(|rule| rule.name())
         .collect();
     assert!(
-        names.ends_with(&["segmented_join", "SanityCheckPlan"]),
+        names.ends_with(&["segmented_join", "show_shared_plans", "SanityCheckPlan"]),
         "{names:?}"
     );
     assert_eq!(

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, get_target_functional_dependencies};
+use datafusion::common::{Column, Result, get_target_functional_dependencies};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
@@ -34,6 +34,10 @@ impl OptimizerRule for ImplicitGroupKeys {
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Rewritten {
         rewrite(plan, None)
     }
+}
+
+pub fn without_implicit_group_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(rewrite(plan, None)?.data)
 }
 
 /// `read` names the columns of `plan` that its ancestors read. `None` stands for all.

@@ -36,6 +36,8 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_joins_common::Plan;
 
+pub use implicit_group_keys::without_implicit_group_keys;
+
 pub fn install_on(builder: &mut SessionStateBuilder) {
     as_of_joins::install_on(builder);
     long_chains::install_on(builder);

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::cast::as_uint64_array;
@@ -17,6 +16,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, collect};
 use datafusion_joins_common::Plan;
+use datafusion_joins_common::async_methods;
 use futures::TryStreamExt;
 
 use super::matches::Matches;
@@ -46,7 +46,6 @@ pub enum NewValue {
     Computed(Expr),
 }
 
-#[async_trait]
 impl TableProvider for Target {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.query_schema)
@@ -56,6 +55,10 @@ impl TableProvider for Target {
         TableType::Temporary
     }
 
+    async_methods!(Target: scan, insert_into);
+}
+
+impl Target {
     async fn scan(
         &self,
         _: &dyn Session,
@@ -100,12 +103,15 @@ impl ModifySink {
     }
 }
 
-#[async_trait]
 impl DataSink for ModifySink {
     fn schema(&self) -> &SchemaRef {
         &self.target.query_schema
     }
 
+    async_methods!(ModifySink: write_all);
+}
+
+impl ModifySink {
     async fn write_all(
         &self,
         mut rows: SendableRecordBatchStream,

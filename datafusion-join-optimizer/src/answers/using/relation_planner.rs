@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, TableFactor};
 
 use super::syntax::{is_taken_over, needs_our_planner, take_over_joins};
 use super::{from_clause, repair, select};
+use crate::reuse::mark_volatile_cte;
 
 /// As a table's name, stands for the plan in `PLANNED`. As a hint, says that we have seen the table.
 const MARK: &str = "__using_planned";
@@ -61,10 +62,9 @@ impl RelationPlanner for UsingJoins {
                 with_hints.push(seen);
                 let alias = alias.take();
                 let plan = context.plan(factor)?;
-                (
-                    repair(plan, context.context_provider().options())?.data,
-                    alias,
-                )
+                let tables = context.context_provider();
+                let repaired = |plan| Ok(repair(plan, tables.options())?.data);
+                (mark_volatile_cte(plan, tables, repaired)?, alias)
             }
             _ => {
                 take_over_joins(&mut factor);

@@ -223,6 +223,9 @@ impl GraphBuilder<'_> {
     }
 
     fn finish(mut self) -> Option<JoinGraph> {
+        for &slot in self.equalities.iter().flatten() {
+            self.graph.slots[slot].column.examine();
+        }
         self.graph.classes = self.classes();
         self.find_lookups();
         // A predicate or key is tested by the inner join that brings its relations together. So the

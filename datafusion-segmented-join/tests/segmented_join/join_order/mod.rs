@@ -3,6 +3,7 @@
 mod buckets;
 mod property;
 mod rewrites;
+mod samples;
 mod tables;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};

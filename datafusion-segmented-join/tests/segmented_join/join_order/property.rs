@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_segmented_join::SegmentedJoinConfig;
 use rand::prelude::*;
 
 use super::tables::ClaimedTable;
@@ -140,9 +141,21 @@ impl Generator {
             ]);
             let totals = totals.replace('_', &summed);
             let name = format!("concat(CAST({named}.narrow AS VARCHAR), '!') x, {named}.j % 2 y");
-            return format!("SELECT {name}, {totals} FROM {from} GROUP BY 1, 2");
+            let keys = format!("{named}.v, {summed}.j");
+            let sets = self.pick(&["ROLLUP", "CUBE"]);
+            return match self.rng.random_range(0..4) {
+                0 => format!("SELECT {totals} FROM {from}"),
+                1 => format!(
+                    "SELECT {keys}, grouping({named}.v), {totals} FROM {from} GROUP BY {sets} ({keys})"
+                ),
+                _ => format!("SELECT {name}, {totals} FROM {from} GROUP BY 1, 2"),
+            };
         }
-        match self.rng.random_range(0..6) {
+        match self.rng.random_range(0..7) {
+            6 => format!(
+                "WITH c AS (SELECT {a} x, count(*) n FROM {from} GROUP BY {a}) \
+                 SELECT * FROM c l LEFT JOIN c r ON l.x = r.x + 1 AND r.x < 4 WHERE l.x > 1"
+            ),
             0 => format!("SELECT count(*) FROM {from}"),
             1 => format!("SELECT {a} x, count(*), sum({b}) FROM {from} GROUP BY {a}"),
             2 => format!("SELECT {a} x, {b} y FROM {from} ORDER BY x, y LIMIT 7"),
@@ -159,13 +172,15 @@ fn sessions(rng: &mut StdRng, folder: &std::path::Path) -> [SessionContext; 2] {
     let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     // That rule gives all the keys of a tree of joins one rule for NULLs.
     assert!(stock.remove_optimizer_rule("eliminate_cross_join"));
+    let segments = SegmentedJoinConfig::default().with_segment_rows(1 << rng.random_range(2..20));
+    let segments = segments.unwrap();
     let config = SessionConfig::new()
         .with_target_partitions(rng.random_range(1..4))
         .set_bool(
             "datafusion.execution.parquet.pushdown_filters",
             rng.random(),
         );
-    let ours = installed(config);
+    let ours = installed(config.with_option_extension(segments));
     for name in (0..TABLES).map(|table| format!("t{table}")) {
         let batch = random_table(rng);
         let digits = rng.random_range(4..10);
@@ -269,7 +284,7 @@ async fn streamed_not_in_gives_the_same_rows() {
 
 #[tokio::test]
 async fn early_aggregates_give_the_same_rows() {
-    let types = &["INNER", "INNER", "INNER", "INNER", "INNER", "LEFT"];
+    let types = &["INNER", "INNER", "INNER", "INNER", "LEFT", "RIGHT"];
     check(&["aggregate_early"], 6000..6060, 2..5, types).await;
 }
 

@@ -237,3 +237,38 @@ async fn an_aggregate_starts_beneath_the_join_that_names_its_groups() {
         assert!((least..=2 * least).contains(&joined), "{}", outcome.text());
     }
 }
+
+#[tokio::test]
+async fn a_count_through_a_many_to_many_join_makes_no_pairs() {
+    let shop = Shop::open(Known::Ranges).await;
+    for (join, count) in [("INNER", "800"), ("LEFT", "820")] {
+        let sql =
+            format!("SELECT count(*) FROM sales a {join} JOIN sales b ON a.s_shop = b.s_shop + 1");
+        let outcome = run(&shop.ctx, &sql).await;
+        assert_eq!(outcome.rows(), [count]);
+        assert!(outcome.metric("output_rows") < 100, "{}", outcome.text());
+    }
+}
+
+#[tokio::test]
+async fn a_rollup_groups_once_and_keeps_its_grand_total() {
+    let shop = Shop::open(Known::Ranges).await;
+    let all = ["0,0,0,20", "0,NULL,1,20", "1,1,0,20", "1,NULL,1,20"];
+    let all = [
+        &all[..],
+        &["NULL,2,0,20", "NULL,NULL,1,20", "NULL,NULL,1,60"],
+    ]
+    .concat();
+    for (kept, rows) in [
+        ("true", &all[..]),
+        ("s_day <> s_day / 1", &["NULL,NULL,1,0"]),
+    ] {
+        let sql = format!(
+            "SELECT h_region, s_shop, grouping(s_shop), count(*) FROM sales \
+             JOIN shops ON s_shop = h_shop WHERE {kept} GROUP BY ROLLUP (h_region, s_shop)"
+        );
+        let outcome = run(&shop.ctx, &sql).await;
+        assert!(outcome.text().contains("__set_"), "{}", outcome.text());
+        assert_eq!(outcome.sorted_rows(), rows);
+    }
+}

@@ -10,14 +10,17 @@
 //!
 //! This is eager aggregation. Rows that agree in every column that the joins and the `GROUP BY` read
 //! match the same rows and end in the same group, so one partial state can stand for them. A join
-//! repeats or drops that state as it would each of the rows, so no key need be unique.
+//! repeats or drops that state as it would each of the rows, so no key need be unique. A
+//! count through a many-to-many join thus makes a row for each state, and not for each pair.
 
-use std::collections::BTreeSet;
+mod grouping_sets;
+mod step;
+
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -25,22 +28,17 @@ use datafusion::functions_aggregate::sum::Sum;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion_joins_common::estimate::{Estimator, width_of};
 
 use super::cost::{self, Size};
-use super::speculation::is_safe_to_speculate;
 use super::{JoinOptimizer, Plan};
-use datafusion_joins_common::estimate::{Estimator, width_of};
+use step::PushDownStep;
 
 /// The new plan may cost at most this share of the aggregate and the joins that it passes.
 const MAX_COST_SHARE: f64 = 0.5;
 const MAX_EXPRESSION_NODES: usize = 256;
-const SIDES: [JoinSide; 2] = [JoinSide::Left, JoinSide::Right];
 
 impl JoinOptimizer<'_> {
     /// `plan` beneath some of its joins, if it is a partial aggregate and that clearly pays.
@@ -48,27 +46,37 @@ impl JoinOptimizer<'_> {
         let Some(aggregate) = plan.downcast_ref().filter(|it| can_move(it)) else {
             return Ok(None);
         };
-        let functions = aggregate.aggr_expr();
         let top = PartialAggregate {
             input: aggregate.input().clone(),
             keys: aggregate.group_expr().expr().to_vec(),
-            arguments: functions.iter().map(|it| it.expressions()).collect(),
+            functions: aggregate.aggr_expr().to_vec(),
+            arguments: (aggregate.aggr_expr().iter().map(|it| it.expressions())).collect(),
         };
+        let moved = self.push_down(&top)?;
+        let states = match aggregate.group_expr().is_single() {
+            true => moved,
+            false => self.group_once(aggregate, &top, moved)?,
+        };
+        Ok(states.filter(|states| states.schema() == plan.schema()))
+    }
+
+    /// The output of `top`, from an aggregate beneath some of its joins, if that clearly pays.
+    fn push_down(&mut self, top: &PartialAggregate) -> Result<Option<Plan>> {
         let mut steps: Vec<PushDownStep> = Vec::new();
         while let Some(next) = PushDownStep::of(
-            steps.last().map_or(&top, |it| &it.below),
+            steps.last().map_or(top, |it| &it.below),
             &mut self.estimator,
         )? {
             steps.push(next);
         }
-        let Some(deepest) = self.best_depth(&top, &steps) else {
+        let Some(deepest) = self.best_depth(top, &steps) else {
             return Ok(None);
         };
-        let mut states = steps[deepest].below.aggregate(functions)?;
+        let mut states = steps[deepest].below.aggregate()?;
         for step in steps[..=deepest].iter().rev() {
             states = step.over(states)?;
         }
-        Ok((states.schema() == plan.schema()).then_some(states))
+        Ok(Some(states))
     }
 
     /// The position in `steps` of the one after which the aggregate saves the most.
@@ -108,8 +116,7 @@ fn can_move(aggregate: &AggregateExec) -> bool {
             && is_plain(function.field().data_type())
     };
     *aggregate.mode() == AggregateMode::Partial
-        && aggregate.group_expr().is_single()
-        && !aggregate.group_expr().is_empty()
+        && (aggregate.group_expr().is_single() || !aggregate.group_expr().is_empty())
         && aggregate.limit_options().is_none()
         && aggregate.filter_expr().iter().all(Option::is_none)
         && aggregate.aggr_expr().iter().all(is_simple)
@@ -124,6 +131,7 @@ fn is_plain(data_type: &DataType) -> bool {
 struct PartialAggregate {
     input: Plan,
     keys: Vec<(PhysicalExprRef, String)>,
+    functions: Vec<Arc<AggregateFunctionExpr>>,
     /// The arguments of each aggregate function.
     arguments: Vec<Vec<PhysicalExprRef>>,
 }
@@ -143,7 +151,10 @@ impl PartialAggregate {
             rows: input.partial_groups(&keys, partitions),
             width: types.iter().map(width_of).sum(),
         };
-        let cost = cost::of_aggregate(input.rows, groups);
+        let cost = match keys.is_empty() {
+            true => cost::of_total(input.rows),
+            false => cost::of_aggregate(input.rows, groups),
+        };
         Some((cost, groups.rows / input.rows))
     }
 
@@ -163,9 +174,10 @@ impl PartialAggregate {
         Ok(Some(partial))
     }
 
-    fn aggregate(&self, functions: &[Arc<AggregateFunctionExpr>]) -> Result<Plan> {
+    fn aggregate(&self) -> Result<Plan> {
         let schema = self.input.schema();
-        let moved = functions
+        let moved = self
+            .functions
             .iter()
             .zip(&self.arguments)
             .map(|(old, arguments)| {
@@ -178,131 +190,10 @@ impl PartialAggregate {
             AggregateMode::Partial,
             PhysicalGroupBy::new_single(self.keys.clone()),
             moved.collect::<Result<_>>()?,
-            vec![None; functions.len()],
+            vec![None; self.functions.len()],
             self.input.clone(),
             schema,
         )?))
-    }
-}
-
-/// A step of the aggregate from above an inner join to one of its inputs.
-struct PushDownStep {
-    above: PartialAggregate,
-    below: PartialAggregate,
-    side: usize,
-    /// The columns of that input that are `below`'s keys, in order.
-    group_columns: Vec<usize>,
-}
-
-impl PushDownStep {
-    fn of(partial: &PartialAggregate, estimator: &mut Estimator) -> Result<Option<Self>> {
-        let Some(above) = partial.beneath_projections()? else {
-            return Ok(None);
-        };
-        let join = above.input.downcast_ref::<HashJoinExec>();
-        let join = join.filter(|it| it.join_type == JoinType::Inner && it.projection.is_none());
-        let Some((join, [left, right])) = join.and_then(|it| Some((it, estimator.of_inputs(it)?)))
-        else {
-            return Ok(None);
-        };
-        // Aggregating the smaller input would save little.
-        let side = usize::from(right.rows >= left.rows);
-        let input = [&join.left, &join.right][side].clone();
-        let (schema, first) = (input.schema(), side * left.columns.len());
-        let own = first..first + schema.fields().len();
-
-        let keys = above.keys.iter().map(|(key, _)| key);
-        let join_keys = join.on.iter().map(|(left, right)| [left, right][side]);
-        let filter = join.filter.iter();
-        let mut group_columns: BTreeSet<_> = columns_of(join_keys.clone()).collect();
-        let own_keys = columns_of(keys.clone()).filter(|index| own.contains(index));
-        group_columns.extend(own_keys.map(|index| index - first));
-        let tested = filter.clone().flat_map(JoinFilter::column_indices);
-        group_columns.extend(
-            tested
-                .filter(|it| it.side == SIDES[side])
-                .map(|it| it.index),
-        );
-
-        // 0.0 and -0.0 would become one group, though an expression above can tell them apart.
-        let is_exact = |it: &DataType| is_plain(it) && !it.is_floating();
-        let mut once_for_each_group = keys
-            .chain(join_keys)
-            .chain(filter.map(|it| it.expression()));
-        let mut arguments = above.arguments.iter().flatten();
-        let can_push_down = !once_for_each_group.any(is_volatile)
-            && group_columns
-                .iter()
-                .all(|&it| is_exact(schema.field(it).data_type()))
-            && columns_of(arguments.clone()).all(|index| own.contains(&index))
-            && arguments.all(|argument| is_safe_to_speculate(argument, &above.input.schema()));
-        if !can_push_down || group_columns.is_empty() {
-            return Ok(None);
-        }
-
-        let mut arguments = above.arguments.clone();
-        for argument in arguments.iter_mut().flatten() {
-            *argument = renumber(argument, |index| index - first)?;
-        }
-        let keys = group_columns
-            .iter()
-            .map(|&index| named_column(&input, index));
-        Ok(Some(Self {
-            below: PartialAggregate {
-                keys: keys.collect(),
-                input,
-                arguments,
-            },
-            above,
-            side,
-            group_columns: group_columns.into_iter().collect(),
-        }))
-    }
-
-    /// Rebuilds the join over `states`, the output of `below`, and gives the output of `above`.
-    fn over(&self, states: Plan) -> Result<Plan> {
-        let join = self.above.input.downcast_ref::<HashJoinExec>();
-        let join = join.expect("`of` has checked the node");
-        let width = |plan: &Plan| plan.schema().fields().len();
-        let index_in = |side: usize, index: usize| match side == self.side {
-            true => self.group_columns.partition_point(|&it| it < index),
-            false => index,
-        };
-        let mut inputs = vec![join.left.clone(), join.right.clone()];
-        inputs[self.side] = states.clone();
-        let (old_left, new_left) = (width(&join.left), width(&inputs[0]));
-
-        let on = join.on.iter().map(|(left, right)| {
-            let key = |side, key| renumber(key, |index| index_in(side, index));
-            Ok((key(0, left)?, key(1, right)?))
-        });
-        let filter = join.filter.as_ref().map(|filter| {
-            let mut columns = filter.column_indices().to_vec();
-            for column in &mut columns {
-                column.index = index_in(usize::from(column.side == SIDES[1]), column.index);
-            }
-            JoinFilter::new(
-                filter.expression().clone(),
-                columns,
-                filter.schema().clone(),
-            )
-        });
-        let joined = (join.builder().with_new_children(inputs)?)
-            .with_on(on.collect::<Result<_>>()?)
-            .with_filter(filter)
-            .build_exec()?;
-
-        let keys = self.above.keys.iter().map(|(key, name)| {
-            let key = renumber(key, |index| match index.checked_sub(old_left) {
-                Some(index) => new_left + index_in(1, index),
-                None => index_in(0, index),
-            });
-            Ok((key?, name.clone()))
-        });
-        let state_columns = (self.group_columns.len()..width(&states))
-            .map(|index| Ok(named_column(&joined, self.side * new_left + index)));
-        let columns = keys.chain(state_columns).collect::<Result<Vec<_>>>()?;
-        Ok(Arc::new(ProjectionExec::try_new(columns, joined)?))
     }
 }
 
@@ -318,16 +209,6 @@ fn is_too_large(expr: &PhysicalExprRef) -> Result<bool> {
 fn named_column(plan: &Plan, index: usize) -> (PhysicalExprRef, String) {
     let name = plan.schema().field(index).name().clone();
     (Arc::new(Column::new(&name, index)), name)
-}
-
-fn columns_of<'a>(exprs: impl Iterator<Item = &'a PhysicalExprRef>) -> impl Iterator<Item = usize> {
-    exprs.flat_map(collect_columns).map(|column| column.index())
-}
-
-fn renumber(expr: &PhysicalExprRef, index: impl Fn(usize) -> usize) -> Result<PhysicalExprRef> {
-    replace_columns(expr, |it| {
-        Arc::new(Column::new(it.name(), index(it.index())))
-    })
 }
 
 fn replace_columns(
