@@ -49,6 +49,9 @@ settings! {
         /// Whether a repeated aggregate, window, `DISTINCT` or `LIMIT` is computed once.
         pub share_subplans: bool = true => BOOL,
             "Compute a repeated aggregate, window, DISTINCT or LIMIT once", with_share_subplans;
+        /// Whether a large scan of local Parquet in a query that joins decodes only the rows that pass.
+        pub scan_selectively: bool = true => BOOL,
+            "Decode only the rows of local Parquet that pass its filters", with_scan_selectively;
         /// Whether a large filter in a query that joins tests its cheapest terms first.
         pub stage_filters: bool = true => BOOL,
             "Test the cheapest terms of a large filter first", with_stage_filters;

@@ -36,6 +36,7 @@ mod memory;
 mod operators;
 pub mod planning;
 mod runtime_filter;
+mod scan;
 pub mod scatter;
 mod spill;
 mod table;

@@ -21,10 +21,12 @@ pub use swap::use_segmented_joins;
 use crate::exec::SegmentedHashJoinExec;
 use crate::operators::OperatorExec;
 use crate::runtime_filter::RuntimeFilterExec;
+use crate::scan::SelectiveScanExec;
 
 /// Makes this crate's plan nodes known to the rules of a session, and adds no rule.
 pub fn register_nodes(builder: &mut SessionStateBuilder) {
     NodeRegistry::register::<SegmentedHashJoinExec>(builder);
     NodeRegistry::register::<RuntimeFilterExec>(builder);
     NodeRegistry::register::<OperatorExec>(builder);
+    NodeRegistry::register::<SelectiveScanExec>(builder);
 }

@@ -23,6 +23,8 @@ use datafusion_joins_common::node::{NodeRegistry, RowFlow, follows_probe};
 
 use crate::SegmentedHashJoinExec;
 use crate::operators::OperatorExec;
+use crate::runtime_filter::RuntimeFilterExec;
+use crate::scan::SelectiveScanExec;
 
 /// `node` with its threshold tested beneath its joins, if it is a sort with a limit and that can be done.
 pub fn filter_beneath_joins(node: &Plan, options: &ConfigOptions) -> Result<Option<Plan>> {
@@ -69,7 +71,20 @@ fn push_down(
     inputs[position] = match push_down(&input, threshold.clone(), nodes)? {
         Some(filtered) => filtered,
         None if join.is_none() || input.boundedness().is_unbounded() => return Ok(None),
-        None => OperatorExec::replacing(Arc::new(FilterExec::try_new(threshold, input)?), 0.0)?,
+        None => {
+            let input = into_scan(&input, &threshold).unwrap_or(input);
+            OperatorExec::replacing(Arc::new(FilterExec::try_new(threshold, input)?), 0.0)?
+        }
     };
     replace_children_if_necessary(node.clone(), inputs).map(Some)
+}
+
+/// `node` with `threshold` inside its scan too, which then decodes no more of the rows that fail.
+fn into_scan(node: &Plan, threshold: &PhysicalExprRef) -> Option<Plan> {
+    if node.is::<RuntimeFilterExec>() {
+        let input = into_scan(node.children()[0], threshold)?;
+        return replace_children_if_necessary(node.clone(), vec![input]).ok();
+    }
+    node.downcast_ref::<SelectiveScanExec>()?
+        .with_threshold(threshold)
 }

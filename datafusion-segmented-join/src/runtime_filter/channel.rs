@@ -73,7 +73,7 @@ impl Publisher {
         (publisher, Arc::new(task))
     }
 
-    pub(super) fn nearest(task: &TaskContext) -> Option<Arc<Self>> {
+    pub fn nearest(task: &TaskContext) -> Option<Arc<Self>> {
         let nearest = task.session_config().get_extension::<Nearest>()?;
         nearest.0.upgrade()
     }
@@ -116,14 +116,14 @@ impl Publisher {
     }
 
     /// The set that this join, or one above it, has published under `id`.
-    pub(super) fn set(self: &Arc<Self>, id: u64) -> Option<Arc<KeySet>> {
+    pub fn set(self: &Arc<Self>, id: u64) -> Option<Arc<KeySet>> {
         self.find(id, |published| match published {
             Published::Set(set, _) => Some(set.clone()),
             Published::Threshold(_) => None,
         })
     }
 
-    pub(super) fn threshold(self: &Arc<Self>, id: u64) -> Option<Threshold> {
+    pub fn threshold(self: &Arc<Self>, id: u64) -> Option<Threshold> {
         self.find(id, |published| match published {
             Published::Threshold(threshold) => Some(threshold.clone()),
             Published::Set(..) => None,

@@ -42,6 +42,10 @@ impl RuntimeFilterExec {
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }
+
+    pub(crate) fn filters(&self) -> Arc<[Filter]> {
+        self.filters.clone()
+    }
 }
 
 impl NodeProperties for RuntimeFilterExec {

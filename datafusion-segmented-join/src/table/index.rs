@@ -353,7 +353,10 @@ impl Index {
                 .columns
                 .iter()
                 .filter_map(|column| column.value(row))
-                .for_each(|value| prefetch(value, 0));
+                .for_each(|value| {
+                    prefetch(value, 0);
+                    prefetch(value, value.len().saturating_sub(1));
+                });
         }
         let mut lost = false;
         for (entry, &row) in entries.iter_mut().zip(&hits.rows[first_hit..]) {

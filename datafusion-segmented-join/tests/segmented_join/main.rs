@@ -11,6 +11,7 @@ mod plans;
 mod property;
 mod reuse;
 mod runtime_filters;
+mod scans;
 mod session;
 mod settings;
 mod streams;
