@@ -7,6 +7,7 @@ mod answers;
 mod as_of;
 pub mod join_order;
 pub mod reuse;
+mod syntax;
 mod unnest;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -15,6 +16,7 @@ use datafusion_joins_common::rules::Step;
 
 pub use answers::using::{repair as repair_using_joins, take_over_joins as take_over_using_joins};
 pub use as_of::AsOfJoin;
+pub use syntax::Syntax;
 pub use unnest::defer_prepared_subqueries;
 
 /// Corrects the answers of `ctx` from now on, where DataFusion's are wrong.

@@ -54,9 +54,9 @@ settings! {
         /// The share of the threshold, in (0, 1], that a collected build side may reach.
         pub broadcast_ratio: f64 = 0.8 => RATIO,
             "Share of the threshold, in (0, 1], that a collected build side may reach";
-        /// The most row pairs that a join without keys may compare.
+        /// The most row pairs that a join may compare, if they are many times its inputs.
         pub max_pairs: u64 = 1_000_000_000 => COUNT,
-            "Most row pairs that a join without keys may compare";
+            "Most row pairs that a join may compare, if they are many times its inputs";
         /// Whether the limit on build sides applies to the smaller side of every equi-join.
         pub strict: bool = false => BOOL,
             "Apply the limit on build sides to the smaller side of every equi-join";

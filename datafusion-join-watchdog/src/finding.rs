@@ -18,6 +18,8 @@ pub enum Reason {
     OversizedBroadcastFallback,
     /// An outer, semi, anti or mark join without keys buffers its large side in a nested loop.
     SecondBNLJ,
+    /// A key with few or frequent values, or a wide range, gives many times the rows that go in.
+    ExplodingJoin,
 }
 
 impl fmt::Display for Reason {
@@ -125,6 +127,12 @@ impl fmt::Display for Rejection {
 }
 
 impl Error for Rejection {}
+
+impl From<Rejection> for DataFusionError {
+    fn from(rejection: Rejection) -> Self {
+        Self::External(Box::new(rejection))
+    }
+}
 
 /// The first `most_chars` characters of `text`, then `...` if there were more.
 pub(crate) fn shorten(text: &str, most_chars: usize) -> String {

@@ -15,6 +15,8 @@ use crate::physical::SizeCheck;
 use crate::planner::WatchedPlanner;
 use crate::watchdog::Watchdog;
 
+const SIZE_STEPS: [Step; 2] = [Step::WatchdogSizes, Step::WatchdogOrdered];
+
 /// Installs a default [`Watchdog`] in `ctx`, unless it has one. From then on, the watchdog follows
 /// the optimizer rules that `ctx` gains and loses.
 ///
@@ -55,11 +57,14 @@ impl Watchdog {
             Some(check) => check.rules.record(optimizer_of(&mut builder)),
             None => {
                 replace_shape_check(&mut builder, self);
-                Physical::list(&mut builder).retain(|rule| !Step::WatchdogSizes.is(rule));
+                Physical::list(&mut builder)
+                    .retain(|rule| !SIZE_STEPS.iter().any(|it| it.is(rule)));
             }
         }
-        let size_check: Physical = Arc::new(SizeCheck(self.clone()));
-        Step::WatchdogSizes.install(&mut builder, size_check);
+        for step in SIZE_STEPS {
+            let watchdog = self.clone();
+            step.install::<Physical>(&mut builder, Arc::new(SizeCheck { watchdog, step }));
+        }
 
         let is_watched = builder
             .query_planner()

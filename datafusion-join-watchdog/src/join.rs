@@ -1,6 +1,9 @@
 //! A join in the terms that both checks use.
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion_joins_common::estimate::{Estimate, JoinShape};
+use datafusion_joins_common::node::JoinRunner;
+use datafusion_joins_common::secrets::redact_sql;
 
 /// How a join holds its left input while the right streams past.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +20,12 @@ pub(crate) struct Join<'a> {
     pub spec: &'a JoinShape<'a>,
     pub inputs: [&'a Estimate; 2],
     pub build: Build,
+    /// Whether an index will answer a condition that has no equal keys.
+    pub is_indexed: bool,
+}
+
+pub(crate) fn is_indexed(join: &JoinShape, runner: Option<JoinRunner>) -> bool {
+    (runner.zip(join.filter.as_ref())).is_some_and(|(runner, filter)| (runner.has_index)(filter))
 }
 
 /// The size of an input by the low end of its estimate, so that a finding is no false alarm.
@@ -54,14 +63,18 @@ pub(crate) struct Table {
     pub name: String,
     /// Its place among the scans of the logical plan, where known.
     pub position: Option<usize>,
+    /// All its columns, where known.
+    pub schema: Option<SchemaRef>,
 }
 
 /// The tables' names, each once.
 pub(crate) fn table_names<'a>(tables: impl IntoIterator<Item = &'a Table>) -> Vec<String> {
     let mut names = Vec::new();
     for table in tables {
-        if !names.contains(&table.name) {
-            names.push(table.name.clone());
+        // A table may go by a URL.
+        let name = redact_sql(&table.name);
+        if !names.contains(&name) {
+            names.push(name);
         }
     }
     names

@@ -28,6 +28,7 @@ mod analyzer;
 mod config;
 mod describe;
 mod finding;
+mod guard;
 mod install;
 mod join;
 mod physical;

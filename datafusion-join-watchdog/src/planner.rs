@@ -1,5 +1,6 @@
-//! Wraps the session's query planner, for two things that a physical rule cannot do by itself:
-//! see the logical plan, which has the tables' names, and add a rejection to `EXPLAIN`'s output.
+//! Wraps the session's query planner, for three things that a physical rule cannot do by itself:
+//! see the logical plan, which has the tables' names, add a rejection to `EXPLAIN`'s output, and
+//! guard the joins of the finished plan.
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion_joins_common::async_methods;
 use datafusion_joins_common::planner::Planner;
 
 use crate::finding::Rejection;
+use crate::guard::guard_joins;
 use crate::scope;
 
 #[derive(Debug)]
@@ -31,7 +33,13 @@ impl WatchedPlanner {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let work = self.inner.create_physical_plan(logical, session);
+        let work = async {
+            let plan = self.inner.create_physical_plan(logical, session).await?;
+            if !scope::has_finding() {
+                guard_joins(&plan, logical, session.config());
+            }
+            Result::<_>::Ok(plan)
+        };
         let (plan, refused) = scope::planning(logical, work).await;
         let plan = plan?;
         match plan.downcast_ref::<ExplainExec>() {

@@ -3,7 +3,7 @@
 //! These values belong to the planning task rather than the session, so that queries planned at
 //! the same time on one session cannot see each other's.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use datafusion::common::Result;
 use datafusion::dataframe::DataFrame;
@@ -22,6 +22,7 @@ struct Planning {
     /// Whether `plan` is an `EXPLAIN`, or a shared subplan of one.
     explains: bool,
     refused: RefCell<Vec<Finding>>,
+    has_finding: Cell<bool>,
 }
 
 /// Runs `work`, and gives `sql` as the text of whatever the watchdog finds in it, less the secrets
@@ -76,6 +77,7 @@ pub(crate) async fn planning<F: Future>(plan: &LogicalPlan, work: F) -> (F::Outp
         plan: plan.clone(),
         explains: matches!(plan, LogicalPlan::Explain(_)) || hand_to_explain(&[]),
         refused: RefCell::default(),
+        has_finding: Cell::default(),
     };
     let work = async { (work.await, PLANNING.with(|it| it.refused.take())) };
     let (output, refused) = PLANNING.scope(planning, work).await;
@@ -102,4 +104,13 @@ pub(crate) fn hand_to_explain(findings: &[Finding]) -> bool {
         planning.explains
     };
     PLANNING.try_with(hand).unwrap_or(false)
+}
+
+pub(crate) fn note_finding() {
+    let _ = PLANNING.try_with(|planning| planning.has_finding.set(true));
+}
+
+/// Whether the query that is being planned has been warned of.
+pub(crate) fn has_finding() -> bool {
+    (PLANNING.try_with(|planning| planning.has_finding.get())).unwrap_or(false)
 }

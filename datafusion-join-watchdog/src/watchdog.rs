@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion_joins_common::secrets::redact_sql;
 
@@ -57,6 +57,8 @@ pub struct Counters {
     pub oversized_broadcast_fallback: u64,
     /// Joins found to be [`Reason::SecondBNLJ`].
     pub second_bnlj: u64,
+    /// Joins found to be [`Reason::ExplodingJoin`].
+    pub exploding_join: u64,
 }
 
 impl Watchdog {
@@ -119,7 +121,7 @@ impl Watchdog {
             return Ok(());
         }
         let sql = scope::statement().map_or_else(plan_text, |sql| redact_sql(&sql));
-        let sql = shorten(sql.trim(), MOST_SQL_CHARS);
+        let sql = shown_sql(&sql);
         for finding in &mut findings {
             finding.sql.clone_from(&sql);
         }
@@ -127,6 +129,7 @@ impl Watchdog {
             return Ok(());
         }
 
+        scope::note_finding();
         self.count(&findings, config.action);
         for finding in &findings {
             for listener in &self.listeners {
@@ -139,8 +142,7 @@ impl Watchdog {
         if config.action == Action::Warn || scope::hand_to_explain(&findings) {
             return Ok(());
         }
-        let first = Rejection(findings.swap_remove(0));
-        Err(DataFusionError::External(Box::new(first)))
+        Err(Rejection(findings.swap_remove(0)).into())
     }
 
     fn count(&self, findings: &[Finding], action: Action) {
@@ -154,9 +156,14 @@ impl Watchdog {
                 Reason::Cartesian => counters.cartesian += 1,
                 Reason::OversizedBroadcastFallback => counters.oversized_broadcast_fallback += 1,
                 Reason::SecondBNLJ => counters.second_bnlj += 1,
+                Reason::ExplodingJoin => counters.exploding_join += 1,
             }
         }
     }
+}
+
+pub(crate) fn shown_sql(sql: &str) -> String {
+    shorten(sql.trim(), MOST_SQL_CHARS)
 }
 
 impl fmt::Debug for Watchdog {

@@ -18,7 +18,7 @@ use crate::demo::DemoArgs;
 const EXAMPLES: &str = "\
 Examples:
   dfjoin demo                                   Make TPC-H data and compare with stock DataFusion
-  dfjoin --tables data/                         Open the REPL on a folder of Parquet tables
+  dfjoin --tables data/                         Open the REPL on a folder of tables
   dfjoin --tables data/ -m 2g -f report.sql     Run a script within 2 GiB
   dfjoin --tables data/ --local-workers 3       Run queries on three worker processes
   dfjoin --tables data/ -c \"EXPLAIN JOINS SELECT ...\"   Say how each join runs, and why
@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FILE", num_args = 0.., conflicts_with = "file")]
     pub rc: Option<Vec<PathBuf>>,
 
-    /// Register each NAME.parquet file and each table folder in DIR as table NAME
+    /// Register each Parquet, CSV or JSON file and each table folder in DIR as a table
     #[arg(long, value_name = "DIR")]
     pub tables: Vec<PathBuf>,
 

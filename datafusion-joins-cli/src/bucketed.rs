@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use object_store::ObjectStoreExt;
 
-use crate::shell::cancellable;
+use crate::interrupt::cancellable;
 
 /// Refuses an insert by DataFusion's own table, as under `--stock`, into a bucketed table's folder.
 pub(crate) async fn refuse_plain_insert(

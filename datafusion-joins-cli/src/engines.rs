@@ -9,6 +9,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_joins_workloads::{Engine, Engines};
 
 use crate::args::Args;
+use crate::plugin::Plugin;
 use crate::session::Session;
 use crate::tables::register_tables;
 
@@ -30,7 +31,7 @@ pub async fn engines_with_tables(dir: &Path, flags: &[&str]) -> Result<Engines> 
 async fn open(flags: &[&str]) -> Result<Session> {
     let args = Args::try_parse_from(["dfjoin"].iter().chain(flags));
     let args = args.map_err(|error| exec_datafusion_err!("{error}"))?;
-    Session::new(&args.engine).await
+    Session::new(&args.engine, &Plugin::new()).await
 }
 
 #[async_trait(?Send)]

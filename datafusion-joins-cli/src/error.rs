@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use datafusion::error::DataFusionError;
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub(crate) enum Error {

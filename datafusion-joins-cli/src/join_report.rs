@@ -116,16 +116,26 @@ fn input(input: &Input) -> String {
 fn measured(join: &JoinRow) -> String {
     let measured = &join.measured;
     let rows = |label, rows: Option<_>| Some(format!("{label} {}", human_readable_count(rows?)));
+    let beside = |actual: Option<String>, estimate: Option<usize>| match estimate {
+        Some(rows) => Some(format!("{} (est. {})", actual?, human_readable_count(rows))),
+        None => actual,
+    };
     let count = |label, count: Option<usize>| Some(format!("{label} {}", count?));
     let is_plain =
         join.index == Some(JoinIndex::Hash) && measured.pairs_compared == measured.pairs_emitted;
     let pairs = |pairs: Option<usize>| pairs.filter(|_| !is_plain);
     let lines = [
-        rows("built", measured.build_rows),
-        rows("probed", measured.probe_rows),
+        beside(
+            rows("built", measured.build_rows),
+            join.build.estimated_rows,
+        ),
+        beside(
+            rows("probed", measured.probe_rows),
+            join.probe.estimated_rows,
+        ),
         rows("pairs compared", pairs(measured.pairs_compared)),
         rows("pairs emitted", pairs(measured.pairs_emitted)),
-        rows("emitted", measured.output_rows),
+        beside(rows("emitted", measured.output_rows), join.estimated_rows),
         (measured.peak_memory).map(|bytes| format!("memory {}", human_readable_size(bytes))),
         measured.spilled_bytes.map(|bytes| match bytes {
             0 => "no spill".to_owned(),

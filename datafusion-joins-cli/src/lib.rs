@@ -4,7 +4,7 @@
 //! The statement loop is this crate's own, so that a failed statement stops a script, standard
 //! output carries results alone, and an S3 endpoint is never swapped for Amazon's.
 //!
-//! The library serves the binary and this repository's benchmarks. It is not a stable interface.
+//! [`run`] is the whole program, and a [`Plugin`] runs it with an application's own tables and functions.
 //!
 //! ```
 //! let command_line = ["dfjoin", "-c", "SELECT * FROM range(3) a JOIN range(2) b USING (value)"];
@@ -16,11 +16,14 @@ mod args;
 mod bucketed;
 mod cache;
 mod cluster;
+mod completion;
 mod demo;
 mod engines;
 mod error;
+mod interrupt;
 mod join_report;
 mod output;
+mod plugin;
 mod progress;
 mod repl;
 mod script;
@@ -30,6 +33,7 @@ mod shell;
 mod stores;
 mod suggest;
 mod tables;
+mod text;
 mod watchdog;
 
 use std::ffi::OsString;
@@ -40,16 +44,22 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::args::{Args, Subcommand};
+#[doc(hidden)]
 pub use crate::engines::{engines, engines_with_tables};
 use crate::error::{Error, Result};
+pub use crate::plugin::Plugin;
 
 /// Runs `dfjoin` with a command line, program name first, and returns its exit status.
 pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
+    Plugin::new().run(command_line)
+}
+
+fn run_with(command_line: Vec<OsString>, plugin: &Plugin) -> ExitCode {
     let args = Args::parse_from(command_line.into_iter().map(args::escape_sql_comment));
     show_warnings();
-    match run_to_end(args) {
+    match run_to_end(args, plugin) {
         Ok(()) | Err(Error::OutputClosed) => ExitCode::SUCCESS,
-        Err(Error::Interrupted) => ExitCode::from(130),
+        Err(Error::Interrupted) => ExitCode::from(interrupt::EXIT_STATUS),
         Err(error) => {
             output::note_error(&error.to_string());
             ExitCode::FAILURE
@@ -57,14 +67,14 @@ pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
     }
 }
 
-fn run_to_end(args: Args) -> Result<()> {
+fn run_to_end(args: Args, plugin: &Plugin) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Error::failed("cannot start threads", error))?;
     let result = runtime.block_on(async {
         match &args.subcommand {
             Some(Subcommand::Demo(demo)) => demo::run(demo).await,
-            Some(Subcommand::Worker(worker)) => cluster::worker::run(worker).await,
-            None => shell::run(&args).await,
+            Some(Subcommand::Worker(worker)) => cluster::worker::run(worker, plugin.clone()).await,
+            None => shell::run(&args, plugin).await,
         }
     });
     runtime.block_on(bucketed::wait_for_writes());

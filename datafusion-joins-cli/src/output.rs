@@ -5,8 +5,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion::arrow::csv::WriterBuilder;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::config::FormatOptions;
+use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -148,8 +151,28 @@ async fn print_as_they_come(
         write_out(&text)?;
         rows += batch.num_rows();
     }
-    if format == PrintFormat::Json && rows > 0 {
-        print_line("]")?;
+    let schema = batches.schema();
+    match format {
+        // A statement such as `SET` has no result, not an empty one.
+        _ if rows == 0 && schema.fields().is_empty() => {}
+        PrintFormat::Json => print_line(if rows == 0 { "[]" } else { "]" })?,
+        PrintFormat::Csv | PrintFormat::Tsv if rows == 0 => {
+            let delimiter = if format == PrintFormat::Csv {
+                b','
+            } else {
+                b'\t'
+            };
+            let mut header = WriterBuilder::new()
+                .with_delimiter(delimiter)
+                .build(Vec::new());
+            let text = |field: &FieldRef| Field::new(field.name(), DataType::Utf8, true);
+            let fields: Vec<_> = schema.fields().iter().map(text).collect();
+            header
+                .write(&RecordBatch::new_empty(Arc::new(Schema::new(fields))))
+                .map_err(DataFusionError::from)?;
+            write_out(&header.into_inner())?;
+        }
+        _ => {}
     }
     Ok(rows)
 }

@@ -12,10 +12,12 @@ use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::completion::Completing;
 use crate::error::{Error, Result};
+use crate::interrupt::cancellable;
 use crate::output::{note, note_error};
 use crate::script::{Script, is_complete};
-use crate::shell::{Shell, cancellable};
+use crate::shell::Shell;
 
 pub(crate) async fn run(shell: &mut Shell, startup: Vec<Script>) -> Result<()> {
     let mut repl = Repl { shell, failures: 0 };
@@ -40,13 +42,13 @@ struct Repl<'a> {
 impl Repl<'_> {
     async fn read_terminal(&mut self) -> Result<()> {
         let broken = |error| Error::failed("cannot read the terminal", error);
-        let mut editor = Editor::<CliHelper, DefaultHistory>::new().map_err(broken)?;
+        let mut editor = Editor::<Completing, DefaultHistory>::new().map_err(broken)?;
         // History is a convenience: a home that cannot hold it stops nothing.
         let history = dirs::home_dir().unwrap_or_default().join(".dfjoin_history");
         let _ = editor.load_history(&history);
         loop {
             let helper = CliHelper::new(&self.shell.dialect(), self.shell.print.color);
-            editor.set_helper(Some(helper));
+            editor.set_helper(Some(Completing::new(helper, &self.shell.session.ctx).await));
             let input = match editor.readline("> ") {
                 Ok(input) => input,
                 Err(ReadlineError::Interrupted) => continue,

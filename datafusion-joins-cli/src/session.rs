@@ -26,13 +26,17 @@ use crate::bucketed;
 use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
+use crate::plugin::Plugin;
 use crate::secrets;
 use crate::stores::Stores;
+use crate::tables::FolderTables;
+use crate::text;
 use crate::watchdog;
 
 pub(crate) struct Session {
     pub ctx: SessionContext,
     pub stores: Stores,
+    pub folder_tables: FolderTables,
     pub profiler: Arc<InstrumentedObjectStoreRegistry>,
     _cluster: Option<Cluster>,
 }
@@ -45,7 +49,7 @@ pub(crate) struct Planned {
 }
 
 impl Session {
-    pub(crate) async fn new(args: &EngineArgs) -> Result<Self> {
+    pub(crate) async fn new(args: &EngineArgs, plugin: &Plugin) -> Result<Self> {
         let profiler = Arc::new(
             InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
         );
@@ -56,8 +60,8 @@ impl Session {
         };
         let runtime = runtime_within(limit, &args.resources);
         let runtime = runtime.with_object_store_registry(profiler.clone());
-        let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?)
-            .enable_url_table();
+        let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?);
+        let ctx = text::context_on(plugin.customized(ctx.into_state_builder()).build());
         ctx.refresh_catalogs().await?;
         register_table_functions(&ctx);
         let mut stores = Stores::new(&ctx);
@@ -70,7 +74,9 @@ impl Session {
         if let Some(cluster) = &cluster {
             stores.share_with(cluster.coordinator.clone());
         }
+        plugin.set_up(&ctx).await?;
         Ok(Self {
+            folder_tables: FolderTables::default(),
             _cluster: cluster,
             ctx,
             stores,
@@ -88,9 +94,16 @@ impl Session {
             state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
         let shows_setting = matches!(&statement, Statement::Statement(inner)
             if matches!(**inner, ast::Statement::ShowVariable { .. }));
+        let replaces_tables = match &statement {
+            Statement::Statement(inner) => matches!(**inner, ast::Statement::Drop { .. }),
+            other => matches!(other, Statement::CreateExternalTable(_)),
+        };
 
         for table in state.resolve_table_references(&statement)? {
             self.stores.open_for_table_name(table.table()).await?;
+            if !replaces_tables {
+                self.folder_tables.open(&self.ctx, &table).await?;
+            }
         }
         self.stores.open_for_copy(&mut statement).await?;
         let mut plan = datafusion_joins::statement_to_plan(&state, statement).await?;
@@ -118,7 +131,28 @@ impl Session {
     }
 
     async fn execute(&self, plan: LogicalPlan) -> Result<DataFrame> {
-        watchdog::check_before_replacing(&self.ctx, &plan).await?;
+        let name = match &plan {
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(it)) => it.name.clone(),
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(it)) => it.name.clone(),
+            LogicalPlan::Ddl(DdlStatement::CreateView(it)) => it.name.clone(),
+            _ => return self.ctx.execute_logical_plan(plan).await,
+        };
+        // DataFusion drops the table that is replaced before it knows that there will be a new one.
+        let old = match self.ctx.table_exist(name.clone()) {
+            Ok(true) => self.ctx.table_provider(name.clone()).await.ok(),
+            _ => None,
+        };
+        self.folder_tables.give_way(&self.ctx, &name).await?;
+        let created = self.create(plan).await;
+        if let Some(old) = old.filter(|_| created.is_err())
+            && !self.ctx.table_exist(name.clone())?
+        {
+            self.ctx.register_table(name, old)?;
+        }
+        created
+    }
+
+    async fn create(&self, plan: LogicalPlan) -> Result<DataFrame> {
         let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = &plan else {
             return self.ctx.execute_logical_plan(plan).await;
         };

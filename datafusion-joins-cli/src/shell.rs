@@ -11,7 +11,9 @@ use datafusion_joins::join_watchdog::with_statement;
 
 use crate::args::Args;
 use crate::error::{Error, Result};
+use crate::interrupt::cancellable;
 use crate::output::{note, print_result};
+use crate::plugin::Plugin;
 use crate::progress;
 use crate::repl;
 use crate::script::Script;
@@ -25,7 +27,7 @@ pub(crate) struct Shell {
     pub print: PrintOptions,
 }
 
-pub(crate) async fn run(args: &Args) -> Result<()> {
+pub(crate) async fn run(args: &Args, plugin: &Plugin) -> Result<()> {
     let is_repl = args.command.is_empty() && args.file.is_empty();
     let files = if is_repl {
         startup_files(args)
@@ -39,7 +41,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     }
     scripts.extend(args.command.iter().map(|sql| Script::from_text(sql)));
 
-    let mut shell = Shell::new(args).await?;
+    let mut shell = cancellable(Shell::new(args, plugin)).await?;
     if is_repl
         || files
             .iter()
@@ -69,18 +71,9 @@ fn startup_files(args: &Args) -> Vec<PathBuf> {
     })
 }
 
-/// Drops `work` on Ctrl-C, which stops its query and deletes its spill files.
-pub(crate) async fn cancellable<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        biased;
-        Ok(()) = tokio::signal::ctrl_c() => Err(Error::Interrupted),
-        result = work => result,
-    }
-}
-
 impl Shell {
-    async fn new(args: &Args) -> Result<Self> {
-        let session = Session::new(&args.engine).await?;
+    async fn new(args: &Args, plugin: &Plugin) -> Result<Self> {
+        let session = Session::new(&args.engine, plugin).await?;
         for dir in &args.tables {
             register_tables(&session, dir).await?;
         }

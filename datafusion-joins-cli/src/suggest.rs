@@ -1,5 +1,7 @@
-//! Names the setting or option that a mistyped one was probably meant to be.
+//! Names the table, setting or option that a mistyped one was probably meant to be.
 
+use datafusion::common::TableReference;
+use datafusion::common::utils::quote_identifier;
 use datafusion::config::{ConfigFileType, ExtensionOptions, TableOptions};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
@@ -14,21 +16,31 @@ const BUCKET_OPTIONS: [&str; 3] = ["bucket.columns", "bucket.count", "bucket.has
 /// datafusion-cli takes these, but leaves them out of its `entries`.
 const UNLISTED_OPTIONS: [&str; 3] = ["aws.skip_signature", "aws.oss.endpoint", "aws.cos.endpoint"];
 
-/// Adds a suggestion to the `error` of `sql`, if that names an unknown setting or table option
+/// Adds a suggestion to the `error` of `sql`, if that names an unknown table, setting or option
 /// which is close to a known one.
 pub(crate) fn added_to(error: Error, sql: &str, state: &SessionState) -> Error {
     if let Error::Failed(message) = &error
         && !message.to_lowercase().contains("did you mean")
-        && let Some(meant) = meant_in(sql, state)
+        && let Some(meant) = meant_in(sql, message, state)
     {
         return Error::Failed(format!("{message}\nDid you mean {meant}?"));
     }
     error
 }
 
-fn meant_in(sql: &str, state: &SessionState) -> Option<String> {
+fn meant_in(sql: &str, message: &str, state: &SessionState) -> Option<String> {
     let dialect = &state.config_options().sql_parser.dialect;
     let statement = &state.sql_to_statement(sql, dialect).ok()?;
+    let mut tables = state.resolve_table_references(statement).ok()?;
+    tables.retain(|it| message.contains(&format!("{}' not found", it.table())));
+    if let Some(missing) = tables.first() {
+        let (name, known) = (missing.table().to_lowercase(), table_names(state));
+        let likeness =
+            |it: &String| strsim::normalized_damerau_levenshtein(&name, &it.to_lowercase());
+        let alike = known.iter().filter(|it| likeness(it) >= MIN_LIKENESS);
+        let meant = alike.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+        return Some(quote_identifier(meant).into_owned());
+    }
     let (given, known) = match statement {
         Statement::Statement(statement) => (vec![setting_in(statement)?], settings(state)),
         Statement::CreateExternalTable(table) => (names_of(&table.options), table_options()),
@@ -36,6 +48,12 @@ fn meant_in(sql: &str, state: &SessionState) -> Option<String> {
         _ => return None,
     };
     (given.iter()).find_map(|name| closest(&name.to_lowercase(), &known).cloned())
+}
+
+/// The tables of the default schema.
+pub(crate) fn table_names(state: &SessionState) -> Vec<String> {
+    let schema = state.schema_for_ref(TableReference::bare(""));
+    schema.map(|it| it.table_names()).unwrap_or_default()
 }
 
 fn setting_in(statement: &ast::Statement) -> Option<String> {

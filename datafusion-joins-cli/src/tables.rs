@@ -1,15 +1,39 @@
-//! `--tables`: registers a folder of Parquet tables.
+//! `--tables`: registers a folder of tables.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DataFusionError, TableReference, internal_err, plan_datafusion_err};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::prelude::SessionContext;
 use datafusion_joins::bucket_join::BucketJoinConfig;
 use url::Url;
 
 use crate::error::{Error, Result};
 use crate::session::Session;
+use crate::text::Kind;
 
-/// Registers each `NAME.parquet` file and each table folder in `dir` as table NAME.
+/// Opening text means reading it, so a larger table waits for the first query that names it.
+const MAX_EAGER_TEXT_BYTES: u64 = 4 << 20;
+
+/// The tables from folders. One that is large or unreadable has a placeholder in the catalog.
+#[derive(Default)]
+pub(crate) struct FolderTables(Mutex<HashMap<String, Entry>>);
+
+#[derive(Clone)]
+struct Entry {
+    path: PathBuf,
+    kind: Kind,
+    registered: Arc<dyn TableProvider>,
+    is_open: bool,
+}
+
+/// Registers each data file and each table folder in `dir` under its name.
 pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()> {
     let unreadable = |error| Error::failed(format_args!("cannot read {}", dir.display()), error);
     let dir = dir.canonicalize().map_err(unreadable)?;
@@ -19,91 +43,162 @@ pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()>
         .extensions
         .get::<BucketJoinConfig>()
         .is_some();
-    let mut registered = 0;
+    let mut found = Vec::new();
     for path in visible_entries(&dir).map_err(unreadable)? {
-        if path.is_dir() {
-            if let Some(reason) = why_not_a_table(&path, reads_manifests) {
-                log::warn!("--tables skips {}: {reason}", path.display());
-                continue;
-            }
-        } else if !is_parquet(&path) {
+        match path.is_dir() {
+            false => found.extend(kind_of(&path).map(|kind| (kind, path))),
+            true => match kind_of_folder(&path, reads_manifests) {
+                Ok(kind) => found.push((kind, path)),
+                Err(reason) => log::warn!("--tables skips {}: {reason}", path.display()),
+            },
+        }
+    }
+    if found.is_empty() {
+        log::warn!("{} holds no data file or table folder", dir.display());
+    }
+    // An export often lies beside the Parquet file that was made of it, which then keeps the name.
+    found.sort_by_key(|(kind, _)| kind.is_text());
+    for (kind, path) in found {
+        let name = table_name(&path);
+        let table = TableReference::bare(name.as_str());
+        if kind.is_text() && session.ctx.table_exist(table.clone())? {
+            log::warn!("--tables skips {}: table {name} exists", path.display());
             continue;
         }
-        register(session, &path)
-            .await
-            .map_err(|error| error.at(path.display()))?;
-        registered += 1;
-    }
-    if registered == 0 {
-        log::warn!("{} holds no Parquet file or table folder", dir.display());
+        session.folder_tables.give_way(&session.ctx, &table).await?;
+        let is_eager = !kind.is_text()
+            || (path.metadata()).is_ok_and(|it| it.is_file() && it.len() <= MAX_EAGER_TEXT_BYTES);
+        let placeholder: Arc<dyn TableProvider> = Arc::new(EmptyTable::new(Schema::empty().into()));
+        let registered = session
+            .ctx
+            .register_table(table.clone(), placeholder.clone());
+        registered.map_err(|error| Error::from(error).at(path.display()))?;
+        let entry = Entry {
+            path,
+            kind,
+            registered: placeholder,
+            is_open: false,
+        };
+        session.folder_tables.entries().insert(name, entry);
+        if is_eager && let Err(error) = session.folder_tables.open(&session.ctx, &table).await {
+            log::warn!("queries of {table} will fail: {}", error.strip_backtrace());
+        }
     }
     Ok(())
 }
 
-/// Goes through SQL, so that a table opens exactly as CREATE EXTERNAL TABLE would open it.
-async fn register(session: &Session, path: &Path) -> Result<()> {
-    // A URL, because a plain path that holds `[` or `*` would be read as a pattern.
-    let url = if path.is_dir() {
-        Url::from_directory_path(path)
-    } else {
-        Url::from_file_path(path)
-    };
-    let url = url.map_err(|()| Error::Failed("the path cannot be written as a URL".into()))?;
-    let sql = format!(
-        "CREATE EXTERNAL TABLE \"{}\" STORED AS PARQUET LOCATION '{}'",
-        table_name(path).replace('"', "\"\""),
-        url.as_str().replace('\'', "%27"),
-    );
-    session.plan(&sql).await?;
-    Ok(())
+impl FolderTables {
+    fn entries(&self) -> std::sync::MutexGuard<'_, HashMap<String, Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The entry of `table`, unless a statement has dropped or replaced that.
+    async fn entry_of(&self, ctx: &SessionContext, table: &TableReference) -> Option<Entry> {
+        let entry = self.entries().get(table.table()).cloned()?;
+        let current = ctx.table_provider(table.clone()).await.ok()?;
+        Arc::ptr_eq(&current, &entry.registered).then_some(entry)
+    }
+
+    /// Frees the name `table` if a text file has it, which a script may open in its own way.
+    pub(crate) async fn give_way(
+        &self,
+        ctx: &SessionContext,
+        table: &TableReference,
+    ) -> Result<(), DataFusionError> {
+        if self
+            .entry_of(ctx, table)
+            .await
+            .is_some_and(|it| it.kind.is_text())
+        {
+            ctx.deregister_table(table.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Opens `table`, if it stands for a placeholder.
+    pub(crate) async fn open(
+        &self,
+        ctx: &SessionContext,
+        table: &TableReference,
+    ) -> Result<(), DataFusionError> {
+        let Some(mut entry) = self.entry_of(ctx, table).await.filter(|it| !it.is_open) else {
+            return Ok(());
+        };
+        // A URL, because a plain path that holds `[` or `*` would be read as a pattern.
+        let url = match entry.path.is_dir() {
+            true => Url::from_directory_path(&entry.path),
+            false => Url::from_file_path(&entry.path),
+        };
+        let url = url.map_err(|()| plan_datafusion_err!("{table} has a path that is no URL"))?;
+        // Through SQL, so that it opens exactly as CREATE EXTERNAL TABLE would open it.
+        let sql = format!(
+            "CREATE EXTERNAL TABLE \"{}\" STORED AS {} LOCATION '{}'",
+            table.table().replace('"', "\"\""),
+            entry.kind.format,
+            url.as_str().replace('\'', "%27"),
+        );
+        let state = ctx.state();
+        let opened = async {
+            let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) =
+                state.create_logical_plan(&sql).await?
+            else {
+                return internal_err!("CREATE EXTERNAL TABLE has another plan");
+            };
+            state.table_factories()[entry.kind.format]
+                .create(&state, &command)
+                .await
+        };
+        let opened = opened.await.map_err(|error| {
+            plan_datafusion_err!("cannot open {}: {}", entry.path.display(), error.message())
+        })?;
+        ctx.deregister_table(table.clone())?;
+        ctx.register_table(table.clone(), opened.clone())?;
+        (entry.registered, entry.is_open) = (opened, true);
+        self.entries().insert(table.table().to_owned(), entry);
+        Ok(())
+    }
+}
+
+fn kind_of(path: &Path) -> Option<Kind> {
+    Kind::of(&path.file_name()?.to_string_lossy())
 }
 
 /// A name that needs no quotes is folded to lower case, as SQL folds it in a query.
 fn table_name(path: &Path) -> String {
-    let name = if is_parquet(path) {
-        path.file_stem()
-    } else {
-        path.file_name()
-    };
-    let name = name.unwrap_or_default().to_string_lossy();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = &name[..name.len() - kind_of(path).map_or(0, |it| it.suffix_length)];
     if name.chars().all(|c| c.is_alphanumeric() || c == '_') {
         name.to_ascii_lowercase()
     } else {
-        name.into_owned()
+        name.to_owned()
     }
 }
 
-fn why_not_a_table(folder: &Path, reads_manifests: bool) -> Option<&'static str> {
+fn kind_of_folder(folder: &Path, reads_manifests: bool) -> Result<Kind, &'static str> {
     let metadata = visible_entries(&folder.join("metadata")).unwrap_or_default();
     let is_iceberg = metadata
         .iter()
         .any(|file| file.to_string_lossy().ends_with(".metadata.json"));
-    let is_bucketed = reads_manifests && folder.join("_bucket/manifest.json").is_file();
-    if is_iceberg || folder.join("_delta_log").is_dir() {
-        Some("the files of a Delta or Iceberg table may hold deleted rows")
-    } else if !is_bucketed && !holds_parquet(folder) {
-        Some("it holds no .parquet file")
-    } else {
-        None
+    if is_iceberg || folder.join("_delta_log").is_dir() || folder.join(".hoodie").is_dir() {
+        return Err("the files of a Delta, Iceberg or Hudi table may hold deleted rows");
     }
+    let is_bucketed = reads_manifests && folder.join("_bucket/manifest.json").is_file();
+    // DataFusion finds files in a folder only by these.
+    let mut extensions = [".parquet", ".csv", ".json"].into_iter();
+    let extension = extensions.find(|extension| is_bucketed || holds(folder, extension));
+    (extension.and_then(Kind::of)).ok_or("it holds no .parquet, .csv or .json file")
 }
 
 /// Looks where DataFusion looks: in the folder, and in `column=value` folders beneath it.
-fn holds_parquet(folder: &Path) -> bool {
+fn holds(folder: &Path, extension: &str) -> bool {
     let entries = visible_entries(folder).unwrap_or_default();
     entries.iter().any(|path| {
-        if path.is_dir() {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            name.contains('=') && holds_parquet(path)
-        } else {
-            path.extension().is_some_and(|end| end == "parquet")
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        match path.is_dir() {
+            true => name.contains('=') && holds(path, extension),
+            false => name.trim_end_matches(".gz").ends_with(extension),
         }
     })
-}
-
-fn is_parquet(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|end| end.eq_ignore_ascii_case("parquet"))
 }
 
 /// Writers keep their own files under names that start with `.` or `_`.

@@ -2,10 +2,8 @@
 
 use std::io::{IsTerminal, stderr};
 
-use datafusion::error::Result;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
-use datafusion_joins::join_watchdog::{Action, JoinWatchdogConfig, LOG_TARGET, Watchdog};
+use datafusion_joins::join_watchdog::{Action, LOG_TARGET, Watchdog};
 
 use crate::output::note;
 
@@ -26,22 +24,4 @@ pub(crate) fn log_filter() -> String {
         "warn"
     };
     format!("{LOG_TARGET}={level}")
-}
-
-/// `CREATE OR REPLACE TABLE` drops the old table before it plans the new one's query, so a
-/// rejection has to be drawn out first.
-pub(crate) async fn check_before_replacing(ctx: &SessionContext, plan: &LogicalPlan) -> Result<()> {
-    if let LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) = plan
-        && table.or_replace
-    {
-        let state = ctx.state();
-        let config = state
-            .config_options()
-            .extensions
-            .get::<JoinWatchdogConfig>();
-        if config.is_some_and(|config| config.enabled && config.action == Action::Reject) {
-            state.create_physical_plan(&table.input).await?;
-        }
-    }
-    Ok(())
 }

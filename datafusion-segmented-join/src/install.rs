@@ -12,11 +12,13 @@ use datafusion_join_optimizer::join_order::{JoinOrderOptions, order_joins, strea
 use datafusion_join_optimizer::reuse::{plan_shared_subplans, share_subplans};
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::estimate::{FileSamples, sample_tables};
+use datafusion_joins_common::node::{JoinRunner, NodeRegistry};
 use datafusion_joins_common::planner::Preparation;
 use datafusion_joins_common::rules::{Analyzer, Physical, Rule, Step, ensures_requirements};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use crate::condition::Search;
 use crate::config::SegmentedJoinConfig;
 use crate::deep_plans::break_long_chains;
 use crate::planning::{
@@ -45,6 +47,11 @@ pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     Step::ShareSubplans.install::<Analyzer>(&mut builder, Arc::new(ShareSubplans));
     datafusion_joins_common::install_safeguards(&mut builder);
     register_nodes(&mut builder);
+    let runner = JoinRunner {
+        is_enabled: |options| SegmentedJoinConfig::of(options).enabled,
+        has_index: |filter| matches!(Search::of(filter, false), Ok(Some(_))),
+    };
+    NodeRegistry::register_runner(&mut builder, runner);
     let rules = Physical::list(&mut builder);
     if ensures_requirements(rules) {
         Step::JoinOrder.insert(rules, Step::JoinOrder.physical_rule(join_order));

@@ -96,7 +96,7 @@ impl ShapeCheck {
         config.validate()?;
         // If the copy fails, so will the plan, with an error that is not the watchdog's.
         if let Ok(optimized) = self.optimize_copy(&plan, options) {
-            let findings = walk::findings(&optimized, config, options);
+            let findings = walk::findings(&optimized, config, options, self.size_check_follows);
             let warns = goes_on && !scope::is_review() && !findings.is_empty();
             if !(warns && self.is_second_pass(&plan, &optimized)) {
                 let plan_text = || redact_plan(&optimized).display_indent().to_string();

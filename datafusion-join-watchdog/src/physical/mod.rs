@@ -1,8 +1,9 @@
-//! The physical check: judges each join as DataFusion's `JoinSelection` would leave it.
+//! The physical check, which judges each join as it will run.
 //!
-//! Other rules reorder joins before `JoinSelection` and swap their sides after it. So the check
-//! runs ahead of them all, and where the choice of a build side could matter, has `JoinSelection`
-//! make it on a copy of the plan.
+//! With our operator, that is the plan that `join_order` leaves. Without it, it is the plan that
+//! DataFusion's `JoinSelection` would leave. An application's rules may come before and after that one, so
+//! the check runs ahead of them all, and where the choice of a build side could matter, has
+//! `JoinSelection` make it on a copy of the plan.
 
 mod collection;
 mod scans;
@@ -17,16 +18,21 @@ use datafusion::physical_optimizer::{
     ConfigOnlyContext, PhysicalOptimizerContext, PhysicalOptimizerRule,
 };
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::rules::Step;
 use datafusion_joins_common::secrets::redact_plan;
 
+pub(crate) use scans::Scans;
 use walk::Walk;
 
 use crate::scope;
 use crate::watchdog::Watchdog;
 
 #[derive(Debug)]
-pub(crate) struct SizeCheck(pub Watchdog);
+pub(crate) struct SizeCheck {
+    pub watchdog: Watchdog,
+    pub step: Step,
+}
 
 impl PhysicalOptimizerRule for SizeCheck {
     fn optimize(
@@ -43,20 +49,25 @@ impl PhysicalOptimizerRule for SizeCheck {
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let options = context.config_options();
-        if let Some(config) = self.0.policy(options)
+        let is_ordered = self.step == Step::WatchdogOrdered;
+        if let Some(config) = self.watchdog.policy(options)
+            && is_ordered == NodeRegistry::runner(options).is_some()
             && walk::has_join(&plan)
         {
             config.validate()?;
             let logical = scope::logical_plan();
             let mut walk = Walk::new(&plan, logical.as_ref(), config, options);
-            if !walk.may_have_finding(&plan) {
-                return Ok(plan);
+            let mut chosen = Arc::clone(&plan);
+            if !is_ordered {
+                if !walk.may_have_finding(&plan) {
+                    return Ok(plan);
+                }
+                // If the copy fails, the error is for the real rule to raise.
+                let selected = JoinSelection::new().optimize_with_context(chosen.clone(), context);
+                chosen = selected.unwrap_or(chosen);
             }
-            let chosen = JoinSelection::new().optimize_with_context(Arc::clone(&plan), context);
-            // If the copy fails, the error is for the real rule to raise.
-            let chosen = chosen.unwrap_or_else(|_| Arc::clone(&plan));
             let findings = walk.findings(&chosen);
-            self.0.report(findings, config, || match &logical {
+            self.watchdog.report(findings, config, || match &logical {
                 Some(logical) => redact_plan(logical).display_indent().to_string(),
                 None => displayable(plan.as_ref()).indent(false).to_string(),
             })?;
@@ -65,7 +76,7 @@ impl PhysicalOptimizerRule for SizeCheck {
     }
 
     fn name(&self) -> &str {
-        Step::WatchdogSizes.name()
+        self.step.name()
     }
 
     fn schema_check(&self) -> bool {

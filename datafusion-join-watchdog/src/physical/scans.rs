@@ -19,7 +19,7 @@ use crate::join::Table;
 type Scan = (usize, TableScan);
 
 /// The scan of each leaf, by the leaf's address.
-pub(super) struct Scans(HashMap<*const (), Scan>);
+pub(crate) struct Scans(HashMap<*const (), Scan>);
 
 impl Scans {
     /// Also tells `estimator` what a provider reports where its scan does not.
@@ -50,11 +50,15 @@ impl Scans {
     /// The tables that `plan` reads, in the order of the query.
     pub fn tables_beneath(&self, plan: &Plan) -> Vec<Table> {
         let tables = leaves(plan).into_iter().filter_map(|leaf| {
-            let (name, position) = match self.0.get(&Arc::as_ptr(leaf).cast::<()>()) {
-                Some((position, scan)) => (scan.table_name.to_string(), Some(*position)),
-                None => (first_file(leaf)?.to_string(), None),
-            };
-            Some(Table { name, position })
+            let scan = self.0.get(&Arc::as_ptr(leaf).cast::<()>());
+            Some(Table {
+                name: match scan {
+                    Some((_, scan)) => scan.table_name.to_string(),
+                    None => first_file(leaf)?.to_string(),
+                },
+                position: scan.map(|it| it.0),
+                schema: scan.map(|it| it.1.source.schema()),
+            })
         });
         let mut tables: Vec<_> = tables.collect();
         tables.sort_by_key(|table| table.position);

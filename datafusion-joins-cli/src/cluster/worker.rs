@@ -10,6 +10,7 @@ use super::SecurityArgs;
 use crate::args::ResourceArgs;
 use crate::error::{Error, Result};
 use crate::output::print_line;
+use crate::plugin::Plugin;
 use crate::session::{memory_limit, runtime_within};
 use crate::stores::open_shared_store;
 
@@ -33,7 +34,7 @@ pub(crate) struct WorkerArgs {
     resources: ResourceArgs,
 }
 
-pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
+pub(crate) async fn run(args: &WorkerArgs, plugin: Plugin) -> Result<()> {
     let flags = &args.security;
     let mut security = flags.for_calls(flags.token()?)?;
     match (&flags.tls_cert, &flags.tls_key, &flags.tls_ca) {
@@ -49,6 +50,7 @@ pub(crate) async fn run(args: &WorkerArgs) -> Result<()> {
         runtime_within(Some(memory_limit(&args.resources, 0)), &args.resources).build_arc()?;
     let server = Worker::new(security)
         .with_runtime(runtime.clone())
+        .with_session(move |builder| plugin.customized(builder))
         .with_cache(args.resources.cache.open())
         .with_store_opener(open_shared_store)
         .bind(args.listen)

@@ -11,10 +11,7 @@ use crate::error::{Error, Result};
 use crate::output::print_line;
 
 const SELECT: &str = "SELECT max(l_extendedprice - o_totalprice) FROM lineitem";
-const MISTAKES: [&str; 2] = [
-    ", orders",
-    " JOIN orders ON l_orderkey = o_orderkey OR l_partkey = o_custkey",
-];
+const MISTAKES: [&str; 2] = [", orders", " JOIN orders ON l_orderkey <= o_orderkey"];
 const MENDED: &str = " JOIN orders ON l_orderkey = o_orderkey";
 /// Filters that leave few enough pairs for stock to finish: at most a million rows, and a hundred.
 const SAMPLES: [(&str, &str); 2] = [

@@ -29,13 +29,13 @@ fn it_says_why_a_feature_was_not_used() {
         &[
             "join,strategy,build,probe,notes",
             "Shared",
-            "(id) ~10 rows",
+            "few ~10 rows",
             "orders ~900 rows",
             "Buckets of orders unused: the join keys do not cover the bucket columns",
             "Join by equality on all of k",
-            "Not replicated: the build side is not read from files",
         ],
     );
+    assert!(!text.contains("Not replicated"), "{text}");
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn analyze_adds_what_happened_and_writes_nothing() {
         &text,
         &[
             "Colocated",
-            "built 900 probed 900 emitted 900",
+            "built 900 (est. 900) probed 900 (est. 900) emitted 900 (est. ",
             "no spill",
             "still 10",
         ],
@@ -102,4 +102,14 @@ fn a_mistyped_setting_or_option_suggests_the_right_one() {
             .csv(&["-c", sql])
             .fails_with(&format!("Did you mean {meant}?"));
     }
+}
+
+#[test]
+fn analyze_measures_joins_on_workers() {
+    let dfjoin = Dfjoin::new();
+    dfjoin.csv(&["-c", TABLES]).ok();
+    let sql = "SET distributed.file_scan_config_bytes_per_partition = 1;
+        EXPLAIN JOINS ANALYZE SELECT * FROM orders a JOIN orders b ON a.k = b.k + 100";
+    let outcome = dfjoin.csv(&["--local-workers", "2", "--tables", ".", "-c", sql]);
+    assert_mentions(&outcome.ok(), &["emitted 800"]);
 }

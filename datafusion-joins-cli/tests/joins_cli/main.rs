@@ -17,6 +17,7 @@ mod s3_endpoint;
 mod scripts;
 mod secrets;
 mod tables;
+mod text_files;
 mod tpch;
 mod watchdog;
 mod workers;

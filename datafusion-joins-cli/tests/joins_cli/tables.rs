@@ -35,7 +35,7 @@ fn folders_that_are_not_plain_parquet_are_skipped_with_a_warning() {
     dfjoin.write("data/delta/_delta_log/0.json", "{}");
     dfjoin.write("data/notes/a.txt", "");
     let outcome = dfjoin.csv(&["--tables", "data", "-c", "SELECT * FROM delta"]);
-    assert!(outcome.stderr.contains("notes: it holds no .parquet file"));
+    assert!(outcome.stderr.contains("notes: it holds no .parquet, .csv"));
     outcome.fails_with("may hold deleted rows");
 }
 
@@ -48,9 +48,11 @@ fn a_missing_folder_a_broken_file_and_a_clash_are_named() {
     dfjoin
         .run(&["--tables", "gone"])
         .fails_with("cannot read gone");
-    dfjoin
-        .run(&["--tables", "broken"])
-        .fails_with("broken/t.parquet");
+    write_parquet(&dfjoin, "broken/whole.parquet", 1);
+    let query = |sql| dfjoin.csv(&["--tables", "broken", "-c", sql]);
+    assert_eq!(query("SELECT * FROM whole").ok(), "n\n1\n");
+    query("SELECT count(*) FROM t").fails_with("Error during planning: cannot open");
+    query("SELECT * FROM whale").fails_with("Did you mean whole?");
     dfjoin
         .run(&["--tables", "clash"])
         .fails_with("already exists");

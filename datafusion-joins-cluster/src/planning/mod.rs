@@ -26,6 +26,7 @@ use datafusion_joins::replicated_read::CacheMemoryExec;
 use datafusion_joins::segmented_join::SegmentedJoinConfig;
 use datafusion_joins_common::async_methods;
 use datafusion_joins_common::builder_from;
+use datafusion_joins_common::node::NodeRegistry;
 use datafusion_joins_common::planner::{Planner, take_planner};
 use datafusion_joins_common::rules::{Physical, Step, ensures_requirements};
 use url::Url;
@@ -58,6 +59,7 @@ pub(crate) fn install_on(
     let options = config.options_mut();
     let settings = SegmentedJoinConfig::of(options).with_share_subplans(false);
     options.extensions.insert(settings);
+    NodeRegistry::register::<ClusterExec>(&mut builder);
     let inner = take_planner(&mut builder);
     let (builder, engine) = stages::add_engine(builder);
     let builder = JoinsCodec::install_on(builder)
@@ -225,7 +227,8 @@ impl Query {
         joins: Option<&Arc<ClusterJoins>>,
     ) -> Result<Plan> {
         let mut rules = self.state.physical_optimizers().to_vec();
-        rules.retain(|rule| watchdog == Watchdog::Enabled || !Step::WatchdogSizes.is(rule));
+        let judges = |rule: &_| Step::WatchdogSizes.is(rule) || Step::WatchdogOrdered.is(rule);
+        rules.retain(|rule: &Physical| watchdog == Watchdog::Enabled || !judges(rule));
         if let Some(joins) = joins {
             Step::ClusterJoins.insert(&mut rules, joins.clone());
             rules.retain(|rule| !is_join_rule(rule));

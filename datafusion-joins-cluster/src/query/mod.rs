@@ -14,7 +14,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream,
 };
-use datafusion_distributed::{DistributedConfig, DistributedExt, WorkerResolver};
+use datafusion_distributed::{
+    DistributedConfig, DistributedExt, DistributedMetricsFormat, WorkerResolver,
+    rewrite_distributed_plan_with_metrics,
+};
+use datafusion_joins_common::node::NodeProperties;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -32,6 +36,8 @@ pub(crate) struct ClusterExec {
     query: Arc<Query>,
     first: Attempt,
     has_run: Mutex<bool>,
+    /// The plan of the last attempt that was started.
+    latest: Arc<Mutex<Option<Plan>>>,
 }
 
 impl ClusterExec {
@@ -40,7 +46,18 @@ impl ClusterExec {
             query: query.into(),
             first,
             has_run: Mutex::new(false),
+            latest: Arc::default(),
         }
+    }
+}
+
+impl NodeProperties for ClusterExec {
+    fn measured_input(&self) -> Option<BoxFuture<'static, Result<Plan>>> {
+        let (plan, format) = (
+            self.latest.lock().clone()?,
+            DistributedMetricsFormat::Aggregated,
+        );
+        Some(rewrite_distributed_plan_with_metrics(plan, format).boxed())
     }
 }
 
@@ -108,8 +125,13 @@ impl ExecutionPlan for ClusterExec {
         }
         let has_run = std::mem::replace(&mut *self.has_run.lock(), true);
         let first = (!has_run).then(|| self.first.clone());
-        let batches =
-            stream::once(run_to_first_rows(self.query.clone(), first, task)).try_flatten();
+        let batches = stream::once(run_to_first_rows(
+            self.query.clone(),
+            first,
+            self.latest.clone(),
+            task,
+        ))
+        .try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             batches,
@@ -123,6 +145,7 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 async fn run_to_first_rows(
     query: Arc<Query>,
     first: Option<Attempt>,
+    latest: Arc<Mutex<Option<Plan>>>,
     task: Arc<TaskContext>,
 ) -> Result<Batches> {
     let mut lost = Vec::new();
@@ -131,6 +154,7 @@ async fn run_to_first_rows(
         None => query.plan_again(&lost).await?,
     };
     loop {
+        *latest.lock() = Some(attempt.plan.clone());
         let mut batches = start(&query, &attempt, &task)?;
         let error = match batches.try_next().await {
             Ok(first) => return Ok(stream::iter(first.map(Ok)).chain(batches).boxed()),

@@ -104,6 +104,7 @@ async fn the_watchdog_judges_once() {
     let count = move |_: &_| _ = seen.fetch_add(1, Ordering::Relaxed);
     Watchdog::new().with_listener(count).install(&cluster.ctx);
     cluster.set("join_watchdog.broadcast_threshold = 1").await;
+    cluster.set("join_watchdog.strict = true").await;
     let sql = "SELECT count(*) FROM fact JOIN dim USING (k)";
     cluster.check_distributed(sql).await;
     assert_eq!(findings.load(Ordering::Relaxed), 1);

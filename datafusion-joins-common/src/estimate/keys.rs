@@ -66,7 +66,7 @@ impl KeyMatch {
 }
 
 /// The share of all pairs that the values which are frequent on both sides make by themselves.
-fn pairs_of_frequent_values(key: &[[Column; 2]]) -> f64 {
+pub(super) fn pairs_of_frequent_values(key: &[[Column; 2]]) -> f64 {
     let [[left, right]] = key else { return 0.0 };
     let (Some(left), Some(right)) = (&left.frequent, &right.frequent) else {
         return 0.0;

@@ -10,6 +10,7 @@
 
 mod column;
 mod expression;
+mod fan_out;
 mod filter;
 mod join;
 mod keys;
@@ -31,6 +32,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 pub use column::{Column, width_of};
 use column::{Source, combinations};
 pub use expression::literal_number;
+pub use fan_out::FanOut;
 pub use filter::selectivity;
 pub use join::{JoinMatch, JoinShape};
 pub use keys::KeyMatch;

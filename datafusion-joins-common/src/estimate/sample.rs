@@ -132,7 +132,7 @@ impl Summary {
         let share = (length as f64 / table_rows).min(1.0);
         let is_whole = share == 1.0;
         // Chao and Lin (2012): values seen once, against those seen twice, tell how many were missed.
-        let missed = match is_whole || once == 0.0 {
+        let missed = match is_whole || once == 0.0 || found == 1.0 {
             true => 0.0,
             false => once * once / (2.0 * twice + once * share / (1.0 - share)),
         };

@@ -34,6 +34,7 @@ const BUDGET_SHARE: f64 = 0.05;
 const BYTES_FOR_A_ROW: f64 = 3.0;
 /// What a round trip to an object store costs.
 const REMOTE_WORK: f64 = 500_000.0;
+const MANY_PAIRS: f64 = 1e9;
 const STRETCH_ROWS: usize = 4096;
 const STRETCH_BYTES: Range<u64> = 8 << 10..128 << 10;
 const LOCAL_STRETCHES: u64 = 4;
@@ -202,6 +203,12 @@ fn jobs(tables: &[Table], names: &HashSet<String>, samples: &FileSamples) -> Vec
     });
     jobs.sort_by(|a, b| work_of(&a.files).total_cmp(&work_of(&b.files)));
 
+    // The work of a join lies not in its scans, if it may make this many pairs.
+    if let [.., second, largest] = &jobs[..]
+        && work_of(&second.files) * work_of(&largest.files) > MANY_PAIRS
+    {
+        budget = budget.max(jobs.iter().map(Job::work).sum());
+    }
     // The requests of all tables go out together.
     if jobs.iter().any(|job| is_remote(&job.files)) {
         budget -= REMOTE_WORK;

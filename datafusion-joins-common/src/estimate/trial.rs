@@ -9,6 +9,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::column::Column;
+use crate::cast::FLOAT_KEY;
 
 /// Other functions may be slow, or have effects, so planning does not call them.
 const CHEAP_FUNCTIONS: &str = "abs btrim character_length coalesce contains date_part date_trunc \
@@ -16,16 +17,29 @@ const CHEAP_FUNCTIONS: &str = "abs btrim character_length coalesce contains date
 
 /// Which sampled rows pass `term`, if the samples of its columns can tell.
 pub(super) fn passing_rows(term: &PhysicalExprRef, columns: &[Column]) -> Option<BooleanBuffer> {
-    let is_costly = |node: &PhysicalExprRef| {
-        let call = node.downcast_ref::<ScalarFunctionExpr>();
-        Ok(call.is_some_and(|it| !CHEAP_FUNCTIONS.split(' ').any(|name| name == it.name())))
-    };
-    if term.exists(is_costly).ok()? {
-        return None;
-    }
     let mut read = Vec::new();
     for column in collect_columns(term) {
         read.push((column.index(), columns.get(column.index())?.sampled_rows()?));
+    }
+    passing(term, read)
+}
+
+/// Which rows pass `term`, if it is cheap. `read` has the values of its columns, by their positions.
+pub(super) fn passing(
+    term: &PhysicalExprRef,
+    read: Vec<(usize, ArrayRef)>,
+) -> Option<BooleanBuffer> {
+    let is_costly = |node: &PhysicalExprRef| {
+        let call = node.downcast_ref::<ScalarFunctionExpr>();
+        Ok(call.is_some_and(|it| {
+            !CHEAP_FUNCTIONS
+                .split(' ')
+                .chain([FLOAT_KEY])
+                .any(|name| name == it.name())
+        }))
+    };
+    if term.exists(is_costly).ok()? {
+        return None;
     }
     let unread: ArrayRef = Arc::new(NullArray::new(read.first()?.1.len()));
     let mut arrays = vec![unread; read.iter().map(|it| it.0).max()? + 1];

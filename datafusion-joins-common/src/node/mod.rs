@@ -6,19 +6,22 @@
 
 mod keyless;
 mod registry;
+mod runner;
 mod stock;
 
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
+use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
+use futures::future::BoxFuture;
 
 pub use keyless::{equal_keys, keyless_hash_join};
 pub use registry::NodeRegistry;
+pub use runner::{JoinGuard, JoinRunner};
 pub use stock::hash_join_order_reliance;
 
 /// How a node's output follows from its input.
@@ -161,6 +164,14 @@ pub trait NodeProperties: ExecutionPlan {
 
     /// For any other node that wraps a plan, that plan. The node's rows are estimated by it.
     fn wrapped_plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
+        None
+    }
+
+    /// For a join, has it report to `guard` whenever it runs. The first guard stays.
+    fn set_guard(&self, _guard: &Arc<dyn JoinGuard>) {}
+
+    /// For a node whose input has run in other processes, that input with their metrics.
+    fn measured_input(&self) -> Option<BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>> {
         None
     }
 }

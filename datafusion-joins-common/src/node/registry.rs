@@ -11,17 +11,18 @@ use datafusion::physical_expr::{Distribution, PhysicalExprRef};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
-use super::{BucketLayout, FilterPath, NodeProperties, Reliance, RowFlow, stock};
+use super::{BucketLayout, FilterPath, JoinRunner, NodeProperties, Reliance, RowFlow, stock};
 
 type Downcast = fn(&dyn ExecutionPlan) -> Option<&dyn NodeProperties>;
 
-static STOCK: LazyLock<NodeRegistry> = LazyLock::new(|| stock::register(NodeRegistry([].into())));
+static STOCK: LazyLock<NodeRegistry> =
+    LazyLock::new(|| stock::register(NodeRegistry([].into(), None)));
 
 /// The types of node that a session knows. The default knows DataFusion's own. It is cheap to clone.
 ///
 /// It lives among the session's options, which are all that a physical rule is given.
 #[derive(Clone, Debug)]
-pub struct NodeRegistry(Arc<[(TypeId, Downcast)]>);
+pub struct NodeRegistry(Arc<[(TypeId, Downcast)]>, Option<JoinRunner>);
 
 impl Default for NodeRegistry {
     fn default() -> Self {
@@ -42,6 +43,18 @@ impl NodeRegistry {
         options.extensions.insert(registry);
     }
 
+    /// Says that `runner` runs the joins of the session that `builder` builds.
+    pub fn register_runner(builder: &mut SessionStateBuilder, runner: JoinRunner) {
+        let options = builder.config().get_or_insert_default().options_mut();
+        let nodes = Self::of(options).0.clone();
+        options.extensions.insert(Self(nodes, Some(runner)));
+    }
+
+    /// What runs joins under `options`, unless DataFusion does.
+    pub fn runner(options: &ConfigOptions) -> Option<JoinRunner> {
+        Self::of(options).1.filter(|it| (it.is_enabled)(options))
+    }
+
     pub(super) fn with<Node: NodeProperties>(self) -> Self {
         let downcast: Downcast = |node| {
             let itself = (node as &dyn Any).downcast_ref::<Node>();
@@ -50,10 +63,11 @@ impl NodeRegistry {
         let id = TypeId::of::<Node>();
         let others = self.0.iter().copied().filter(|known| known.0 != id);
         // First, so that a node which delegates downcasts to one of DataFusion's speaks for itself.
-        Self([(id, downcast)].into_iter().chain(others).collect())
+        Self([(id, downcast)].into_iter().chain(others).collect(), self.1)
     }
 
-    fn get<'a>(&self, node: &'a dyn ExecutionPlan) -> Option<&'a dyn NodeProperties> {
+    /// The properties of `node`, if its type is known.
+    pub fn get<'a>(&self, node: &'a dyn ExecutionPlan) -> Option<&'a dyn NodeProperties> {
         self.0.iter().find_map(|(_, downcast)| downcast(node))
     }
 

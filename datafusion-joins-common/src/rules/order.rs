@@ -54,6 +54,8 @@ pub enum Step {
     /// Orders joins and chooses build sides. DataFusion's `JoinSelection` would undo that, and its
     /// later rules tie joins to exchanges, sorts and dynamic filters.
     JoinOrder,
+    /// Judges the joins in the order and shape in which our operator will run them.
+    WatchdogOrdered,
     /// Hides the orders and constants that joins claim falsely, once the joins have their places.
     FalseOrderings,
     /// On a cluster, chooses each join's mode by the bytes that it would move.
@@ -112,6 +114,7 @@ impl Step {
         Self::MixedNullKeys,
         Self::WatchdogSizes,
         Self::JoinOrder,
+        Self::WatchdogOrdered,
         Self::FalseOrderings,
         Self::BroadcastOrShuffle,
         Self::SortedUnions,
@@ -143,6 +146,7 @@ impl Step {
             Self::FalseOrderings => "false_orderings",
             Self::SortedUnions => "sorted_unions",
             Self::JoinOrder => "join_order",
+            Self::WatchdogOrdered => "ordered_join_watchdog",
             Self::BroadcastOrShuffle => "broadcast_or_shuffle",
             Self::BucketJoin => "bucket_join",
             Self::ClusterJoins => "cluster_joins",
@@ -176,7 +180,7 @@ impl Step {
             Self::PiecewiseJoins | Self::MixedNullKeys | Self::WatchdogSizes => {
                 physical(Place::After(name_of(AggregateStatistics::new())))
             }
-            Self::JoinOrder => physical(Place::Before(vec![
+            Self::JoinOrder | Self::WatchdogOrdered => physical(Place::Before(vec![
                 name_of(LimitedDistinctAggregation::new()),
                 name_of(FilterPushdown::new()),
                 name_of(EnsureRequirements::new()),

@@ -1,13 +1,21 @@
-//! Why a join did not use a feature, and what would let it.
+//! What makes a join costly, and what would help.
 
+use std::cmp::Reverse;
 use std::fmt;
 
+use datafusion::common::{human_readable_count, human_readable_size};
 use datafusion_bucket_join::{BucketScanExec, UnusedLayout};
 use datafusion_join_watchdog::Finding;
 use datafusion_replicated_read::NotReplicated;
-use datafusion_segmented_join::SegmentedHashJoinExec;
+use datafusion_segmented_join::{JoinIndex, SegmentedHashJoinExec};
 
-use super::{Plan, has_hashed_keys, input};
+use super::{JoinRow, Plan, has_hashed_keys, input};
+
+/// With less work than this, a join takes milliseconds, and no advice would help.
+const MANY_ROWS: usize = 100_000;
+const MANY_PAIRS: usize = 10_000_000;
+const MANY_BYTES: usize = 256 << 20;
+const MANY_TIMES: usize = 8;
 
 /// A remark on a join. Its [`Display`](fmt::Display) form is for users, and names any remedy.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +23,34 @@ use super::{Plan, has_hashed_keys, input};
 pub enum Note {
     /// The watchdog finds the join dangerous.
     Dangerous(Box<Finding>),
+    /// The join emits many times the rows of its larger input.
+    #[non_exhaustive]
+    FanOut {
+        /// The rows that it emits.
+        rows: usize,
+        /// The rows of the larger input.
+        input_rows: usize,
+    },
+    /// The join compares many pairs of rows that do not match.
+    #[non_exhaustive]
+    ManyPairs {
+        /// The pairs that it compares.
+        compared: usize,
+    },
+    /// The join is built on an input that is far larger than the other.
+    #[non_exhaustive]
+    BuiltOnLargerSide {
+        /// The rows built.
+        build_rows: usize,
+        /// The rows probed.
+        probe_rows: usize,
+    },
+    /// The build side did not fit in memory.
+    #[non_exhaustive]
+    Spilled {
+        /// The bytes written to disk.
+        bytes: usize,
+    },
     /// An input is bucketed, but the join does not use its buckets.
     #[non_exhaustive]
     BucketsUnused {
@@ -25,9 +61,9 @@ pub enum Note {
         /// Why they are not used.
         reason: UnusedLayout,
     },
-    /// No input is bucketed by the join's keys.
+    /// The build side is large, and no input is bucketed by the join's keys.
     NotBucketed,
-    /// The build side is not a replicated read.
+    /// The build side is on an object store, and a setting keeps it from being a replicated read.
     NotReplicated(NotReplicated),
 }
 
@@ -37,6 +73,34 @@ impl fmt::Display for Note {
             Self::Dangerous(finding) => {
                 write!(f, "Dangerous ({}): {}", finding.reason, finding.hint)
             }
+            Self::FanOut { rows, input_rows } => write!(
+                f,
+                "Fan-out: {} rows, {} times its larger input. The key repeats on both sides: \
+                 add a column to it, or aggregate one side first.",
+                human_readable_count(*rows),
+                rows / input_rows.max(&1)
+            ),
+            Self::ManyPairs { compared } => write!(
+                f,
+                "Compares {} pairs. Add an equality, or spell the condition as a range or an OR of \
+                 equalities, which get an index.",
+                human_readable_count(*compared)
+            ),
+            Self::BuiltOnLargerSide {
+                build_rows,
+                probe_rows,
+            } => write!(
+                f,
+                "Built on {} rows to probe {}. Write the smaller input first, and SET \
+                 datafusion.optimizer.join_reordering = false.",
+                human_readable_count(*build_rows),
+                human_readable_count(*probe_rows)
+            ),
+            Self::Spilled { bytes } => write!(
+                f,
+                "Spilled {}. Raise the memory limit, or select fewer build columns.",
+                human_readable_size(*bytes)
+            ),
             Self::BucketsUnused {
                 table,
                 columns,
@@ -70,18 +134,71 @@ pub fn notes_on(join: &Plan, declined: Option<NotReplicated>) -> Vec<Note> {
     });
     let mut notes: Vec<_> = unused.collect();
     let ours = join.downcast_ref::<SegmentedHashJoinExec>();
-    // A scan that is divided among a cluster's tasks cannot be seen from here.
-    let is_hidden = leaves.iter().any(|it| it.name() == "DistributedLeafExec");
+    let reads_files = leaves.iter().any(|it| input::files(it.as_ref()).is_some());
     if notes.is_empty()
-        && !is_hidden
+        && reads_files
         && has_hashed_keys(join)
         && ours.and_then(SegmentedHashJoinExec::pairing).is_none()
     {
         notes.push(Note::NotBucketed);
     }
-    let declined = declined.filter(|reason| *reason != NotReplicated::Bucketed);
+    let declined = declined.filter(|reason| !replication_remedy(reason).is_empty());
     notes.extend(declined.map(Note::NotReplicated));
     notes
+}
+
+/// Adds the notes that the sizes of `join` call for, drops those that would not help, and sorts them.
+pub fn weigh(join: &mut JoinRow) {
+    let (measured, is_loop) = (&join.measured, join.index == Some(JoinIndex::NestedLoop));
+    let build_rows = measured
+        .build_rows
+        .or(join.build.estimated_rows)
+        .unwrap_or(0);
+    let probe_rows = measured
+        .probe_rows
+        .or(join.probe.estimated_rows)
+        .unwrap_or(0);
+    let rows = measured.output_rows.or(join.estimated_rows).unwrap_or(0);
+    let all_pairs = is_loop.then(|| build_rows.saturating_mul(probe_rows));
+    let compared = measured.pairs_compared.or(all_pairs).unwrap_or(0);
+    let bytes = measured.spilled_bytes.unwrap_or(0);
+    let build_bytes = measured
+        .peak_memory
+        .or(join.build.estimated_bytes)
+        .unwrap_or(0);
+    // Runtime filters may have dropped most of the probe rows.
+    let unfiltered = probe_rows.max(join.probe.estimated_rows.unwrap_or(0));
+    let input_rows = build_rows.max(unfiltered);
+
+    let is_many_times = |more: usize, fewer: usize| more >= MANY_ROWS && more / MANY_TIMES >= fewer;
+    let found = [
+        (is_many_times(rows, input_rows) && !join.is_cross)
+            .then_some(Note::FanOut { rows, input_rows }),
+        (compared >= MANY_PAIRS
+            && (join.is_cross || is_many_times(compared, rows.max(input_rows))))
+        .then_some(Note::ManyPairs { compared }),
+        (is_many_times(build_rows, unfiltered) && join.index != Some(JoinIndex::AsOf)).then_some(
+            Note::BuiltOnLargerSide {
+                build_rows,
+                probe_rows,
+            },
+        ),
+        (bytes > 0).then_some(Note::Spilled { bytes }),
+    ];
+    join.notes
+        .retain(|note| *note != Note::NotBucketed || bytes > 0 || build_bytes >= MANY_BYTES);
+    join.notes.extend(found.into_iter().flatten());
+    // In rows of work, roughly.
+    join.notes.sort_by_key(|note| {
+        Reverse(match note {
+            Note::Dangerous(_) => usize::MAX,
+            Note::FanOut { .. } => rows,
+            Note::ManyPairs { .. } => compared / 4,
+            Note::BuiltOnLargerSide { .. } => build_rows.saturating_mul(2),
+            Note::Spilled { .. } => bytes / 8,
+            _ => build_rows,
+        })
+    });
 }
 
 fn bucket_remedy(reason: &UnusedLayout, columns: &str) -> String {
@@ -104,12 +221,11 @@ fn bucket_remedy(reason: &UnusedLayout, columns: &str) -> String {
 
 fn replication_remedy(reason: &NotReplicated) -> &'static str {
     match reason {
-        NotReplicated::Disabled => " SET replicated_read.enabled = true.",
-        NotReplicated::Scheme(_) => " Add it there if the store bears many readers.",
-        NotReplicated::TooLarge { .. } => " Raise that setting.",
-        NotReplicated::NotFiles | NotReplicated::Operator(_) => {
-            " Only a plain scan of files can be."
+        NotReplicated::Scheme(scheme) if scheme != "file" => {
+            " Add it there if the store bears many readers."
         }
+        NotReplicated::TooLarge { .. } => " Raise that setting.",
+        NotReplicated::Uncached => " SET replicated_read.cache = true.",
         _ => "",
     }
 }

@@ -9,6 +9,7 @@ use datafusion_joins_common::estimate::Estimator;
 use datafusion_replicated_read::ReplicatedReadExec;
 
 use super::Plan;
+use super::names::TableNames;
 
 const MAX_COLUMNS: usize = 2;
 
@@ -16,7 +17,8 @@ const MAX_COLUMNS: usize = 2;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Input {
-    /// The files or folders that it reads. Any other source goes by its first columns: `(a, b, ...)`.
+    /// The tables that it reads. One whose name is unknown goes by its file or folder, or else by its
+    /// first columns: `(a, b, ...)`.
     pub sources: Vec<String>,
     /// The planner's estimate of its rows.
     pub estimated_rows: Option<usize>,
@@ -25,11 +27,13 @@ pub struct Input {
 }
 
 impl Input {
-    pub(super) fn of(input: &Plan, estimator: &mut Estimator) -> Self {
+    pub(super) fn of(input: &Plan, names: &TableNames, estimator: &mut Estimator) -> Self {
         let mut sources = Vec::new();
         let _ = input.apply(|node| {
-            if node.children().is_empty() && !sources.contains(&source(node.as_ref())) {
-                sources.push(source(node.as_ref()));
+            if node.children().is_empty() {
+                let name = names.of_leaf(node, estimator);
+                let name = name.unwrap_or_else(|| source(node.as_ref()));
+                sources.extend((!sources.contains(&name)).then_some(name));
             }
             Ok(TreeNodeRecursion::Continue)
         });
@@ -47,19 +51,7 @@ impl Input {
 
 /// A physical plan has no table names, so a source goes by its file or folder, or else its columns.
 pub fn source(leaf: &dyn ExecutionPlan) -> String {
-    if let Some(scan) = leaf.downcast_ref::<BucketScanExec>() {
-        return source(scan.stock_scan());
-    } else if let Some(replica) = leaf.downcast_ref::<ReplicatedReadExec>() {
-        return source(
-            chain(replica.input())
-                .last()
-                .unwrap_or(replica.input())
-                .as_ref(),
-        );
-    }
-    let files = leaf.downcast_ref::<DataSourceExec>();
-    let files = files.and_then(|scan| scan.data_source().downcast_ref::<FileScanConfig>());
-    files.and_then(common_name).unwrap_or_else(|| {
+    files(leaf).and_then(common_name).unwrap_or_else(|| {
         let schema = leaf.schema();
         let mut names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
         if names.len() > MAX_COLUMNS {
@@ -67,6 +59,17 @@ pub fn source(leaf: &dyn ExecutionPlan) -> String {
         }
         format!("({})", names.join(", "))
     })
+}
+
+pub fn files(leaf: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
+    if let Some(scan) = leaf.downcast_ref::<BucketScanExec>() {
+        return files(scan.stock_scan());
+    } else if let Some(replica) = leaf.downcast_ref::<ReplicatedReadExec>() {
+        return files(chain(replica.input()).last()?.as_ref());
+    }
+    leaf.downcast_ref::<DataSourceExec>()?
+        .data_source()
+        .downcast_ref()
 }
 
 fn common_name(scan: &FileScanConfig) -> Option<String> {

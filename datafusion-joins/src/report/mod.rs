@@ -22,6 +22,7 @@
 mod advice;
 mod input;
 mod measured;
+mod names;
 mod row;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ use futures::TryStreamExt;
 pub use advice::Note;
 pub use input::Input;
 pub use measured::Measured;
+use names::TableNames;
 pub use row::{JoinRow, Strategy};
 
 /// The joins of one query.
@@ -72,11 +74,17 @@ pub async fn analyze_joins(query: &DataFrame) -> Result<JoinReport> {
 
 /// The joins of a physical `plan` that was made with `options`, with its metrics if it has run.
 ///
-/// The notes lack the watchdog's findings, which need the logical plan.
+/// The watchdog's findings and the names of tables need the logical plan, and are missing.
 pub fn describe_joins(
     plan: &Arc<dyn ExecutionPlan>,
     options: &ConfigOptions,
 ) -> Result<Vec<JoinRow>> {
+    let mut joins = joins_of(plan, &TableNames::default(), options)?;
+    joins.iter_mut().for_each(advice::weigh);
+    Ok(joins)
+}
+
+fn joins_of(plan: &Plan, names: &TableNames, options: &ConfigOptions) -> Result<Vec<JoinRow>> {
     let verdicts = replication_verdicts(plan, options)?;
     let mut estimator = Estimator::new(options);
     let mut joins = Vec::new();
@@ -87,6 +95,7 @@ pub fn describe_joins(
             joins.push(JoinRow::of(
                 node,
                 advice::notes_on(node, declined),
+                names,
                 &mut estimator,
             ));
         }
@@ -108,14 +117,30 @@ async fn report(statement: &DataFrame, runs: bool) -> Result<JoinReport> {
     let plan = state.create_physical_plan(&query).await?;
 
     // Described first, so that the estimates are those that the planner saw.
-    let mut joins = describe_joins(&plan, state.config_options())?;
+    let (names, options) = (TableNames::of(&query)?, state.config_options());
+    let mut joins = joins_of(&plan, &names, options)?;
     if runs {
-        let rows = execute_stream(plan, state.task_ctx())?;
+        let rows = execute_stream(plan.clone(), state.task_ctx())?;
         rows.try_for_each(|_| async { Ok(()) }).await?;
-        for join in &mut joins {
-            join.measured = Measured::of(&join.node);
+        let root = NodeRegistry::of(options).get(plan.as_ref());
+        let measured = match root.and_then(|it| it.measured_input()) {
+            Some(elsewhere) => elsewhere.await?,
+            None => plan,
+        };
+        let measured = joins_of(&measured, &names, options)?;
+        // A cluster that lost a worker has planned the query again.
+        match measured
+            .iter()
+            .map(|it| &it.keys)
+            .eq(joins.iter().map(|it| &it.keys))
+        {
+            true => {
+                (joins.iter_mut().zip(measured)).for_each(|(own, ran)| own.measured = ran.measured)
+            }
+            false => joins = measured,
         }
     }
+    joins.iter_mut().for_each(advice::weigh);
     let mut notes = Vec::new();
     for finding in findings {
         match join_of(&finding, &mut joins) {
@@ -145,9 +170,16 @@ fn query_of(statement: LogicalPlan) -> Result<LogicalPlan> {
 /// The join that `finding` is about, if only one can be meant.
 fn join_of<'a>(finding: &Finding, joins: &'a mut [JoinRow]) -> Option<&'a mut JoinRow> {
     let is_alone = joins.len() == 1;
-    let has_keys = finding.reason == Reason::OversizedBroadcastFallback;
-    let mut candidates =
-        (joins.iter_mut()).filter(|join| is_alone || has_hashed_keys(&join.node) == has_keys);
+    let may_be_meant = |join: &JoinRow| match finding.reason {
+        Reason::OversizedBroadcastFallback => has_hashed_keys(&join.node),
+        Reason::ExplodingJoin => {
+            let tables = || join.build.sources.iter().chain(&join.probe.sources);
+            tables().all(|it| finding.tables.contains(it))
+                && (finding.tables.iter()).all(|name| tables().any(|it| it == name))
+        }
+        _ => !has_hashed_keys(&join.node),
+    };
+    let mut candidates = (joins.iter_mut()).filter(|join| is_alone || may_be_meant(join));
     candidates.next().filter(|_| candidates.next().is_none())
 }
 

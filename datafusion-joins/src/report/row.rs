@@ -9,6 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins_common::estimate::{Estimator, JoinShape};
 use datafusion_segmented_join::{JoinIndex, JoinMode, SegmentedHashJoinExec};
 
+use super::names::TableNames;
 use super::{Input, Measured, Note, Plan, input};
 
 /// One join of a plan.
@@ -32,9 +33,11 @@ pub struct JoinRow {
     pub build: Input,
     /// The side that is streamed.
     pub probe: Input,
+    /// The planner's estimate of the rows that it emits.
+    pub estimated_rows: Option<usize>,
     /// What happened, if the plan has run.
     pub measured: Measured,
-    /// Any watchdog finding, then the features that were not used.
+    /// Any watchdog finding, then what would make the join cheaper, the largest cost first.
     pub notes: Vec<Note>,
 }
 
@@ -51,7 +54,12 @@ pub enum Strategy {
 }
 
 impl JoinRow {
-    pub(super) fn of(node: &Plan, notes: Vec<Note>, estimator: &mut Estimator) -> Self {
+    pub(super) fn of(
+        node: &Plan,
+        notes: Vec<Note>,
+        names: &TableNames,
+        estimator: &mut Estimator,
+    ) -> Self {
         let ours = node.downcast_ref().map(SegmentedHashJoinExec::definition);
         let shape = ours
             .map(JoinShape::from)
@@ -75,8 +83,9 @@ impl JoinRow {
                 .collect(),
             strategy,
             index: node.downcast_ref().map(SegmentedHashJoinExec::index),
-            build: Input::of(build, estimator),
-            probe: Input::of(probe, estimator),
+            build: Input::of(build, names, estimator),
+            probe: Input::of(probe, names, estimator),
+            estimated_rows: estimator.of(node).map(|it| it.rows as usize),
             measured: Measured::of(node),
             notes,
         }

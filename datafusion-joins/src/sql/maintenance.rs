@@ -3,14 +3,13 @@
 //! DataFusion parses both and plans neither. Each is planned as the `DELETE` of the same table and
 //! `WHERE`, whose plan the bucket crate then turns into its own.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::{internal_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, VacuumStatement, visit_relations_mut};
+use datafusion::sql::sqlparser::ast::{self, FromTable, TableFactor, VacuumStatement};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion_bucket_join::planning::Maintenance;
@@ -55,10 +54,11 @@ pub fn as_delete(statement: &mut Statement) -> Result<Option<Maintenance>> {
     else {
         return internal_err!("DELETE does not parse");
     };
-    let _ = visit_relations_mut(&mut delete, |name| {
-        *name = table.clone();
-        ControlFlow::Break(())
-    });
+    if let FromTable::WithFromKeyword(from) = &mut delete.from
+        && let TableFactor::Table { name, .. } = &mut from[0].relation
+    {
+        *name = table;
+    }
     delete.selection = filter;
     **statement = ast::Statement::Delete(delete);
     Ok(Some(maintenance))

@@ -5,6 +5,7 @@
 mod depth;
 mod maintenance;
 mod modify;
+mod semi_joins;
 mod subqueries;
 
 use datafusion::error::Result;
@@ -19,7 +20,7 @@ use datafusion_join_optimizer::{
 
 /// [`SessionContext::sql`], with all that needs the statement's syntax.
 ///
-/// That is every shape of `USING` and `NATURAL` join, `ASOF JOIN`, `UPDATE ... FROM`, `DELETE ... USING`,
+/// That is every shape of `USING` and `NATURAL` join, `ASOF JOIN`, `SEMI JOIN` and `ANTI JOIN`, `UPDATE ... FROM`, `DELETE ... USING`,
 /// `(a, b) IN (SELECT ...)`, `OPTIMIZE` and `VACUUM`.
 /// On a context without [`install`](crate::install), it is plain `ctx.sql`.
 ///
@@ -57,7 +58,9 @@ pub async fn statement_to_plan(
     let (mut deletes, mut names_may_clash) = (false, false);
     match explained(&mut statement) {
         Statement::Statement(statement) => {
+            let statement = &mut **statement;
             depth::check(statement)?;
+            semi_joins::add_left(statement);
             deletes = modify::join_other_tables(statement);
             names_may_clash = subqueries::has_any(statement);
             subqueries::pack_rows(statement)?;
@@ -65,7 +68,9 @@ pub async fn statement_to_plan(
         }
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
+                let query = &mut **query;
                 depth::check(query)?;
+                semi_joins::add_left(query);
                 names_may_clash = subqueries::has_any(query);
                 subqueries::pack_rows(query)?;
                 take_over_using_joins(query);
@@ -100,10 +105,10 @@ async fn plan_or_number_subqueries(
         planned => return planned,
     };
     match explained(&mut statement) {
-        Statement::Statement(statement) => subqueries::number(statement),
+        Statement::Statement(statement) => subqueries::number(&mut **statement),
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
-                subqueries::number(query);
+                subqueries::number(&mut **query);
             }
         }
         _ => {}

@@ -1,25 +1,28 @@
 //! Respells the subqueries that DataFusion's SQL planner refuses, though unnesting can plan them.
 
+use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, SchemaError, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query,
-    SelectItem, SetExpr, TableFactor, Visit, VisitMut, VisitorMut, visit_expressions,
-    visit_expressions_mut,
+    SelectItem, SetExpr, TableFactor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion_join_optimizer::Syntax;
 
 /// Turns `(a, b) IN (SELECT x, y ...)` into a comparison of two `struct` calls, since the planner
 /// allows a subquery only one column. Unnesting compares such calls field by field.
-pub fn pack_rows(node: &mut impl VisitMut) -> Result<()> {
-    let walk = visit_expressions_mut(node, |expr| match pack_row(expr) {
-        Ok(()) => ControlFlow::Continue(()),
-        Err(error) => ControlFlow::Break(error),
+pub fn pack_rows(node: &mut impl Syntax) -> Result<()> {
+    let mut packed = Ok(());
+    node.for_each_expr(&mut |expr| {
+        if packed.is_ok() {
+            packed = pack_row(expr);
+        }
     });
-    walk.break_value().map_or(Ok(()), Err)
+    packed
 }
 
 fn pack_row(expr: &mut Expr) -> Result<()> {
@@ -116,19 +119,17 @@ pub fn is_name_clash(error: &DataFusionError) -> bool {
 }
 
 /// Whether `node` has a subquery in an expression.
-pub fn has_any(node: &impl Visit) -> bool {
-    let stop_at_first = |expr: &Expr| match is_subquery(expr) {
-        true => ControlFlow::Break(()),
-        false => ControlFlow::Continue(()),
-    };
-    visit_expressions(node, stop_at_first).is_break()
+pub fn has_any(node: &mut impl Syntax) -> bool {
+    let mut is_found = false;
+    node.for_each_expr(&mut |expr| is_found |= is_subquery(expr));
+    is_found
 }
 
 /// The planner names every `EXISTS` alike, and every `IN`, and a scalar subquery after its column. So
 /// it refuses two in one select list, or in two calls of one aggregate. This gives each a number that
 /// shows in its name and leaves its value alone.
-pub fn number(node: &mut impl VisitMut) {
-    let _ = VisitMut::visit(node, &mut Numbering::default());
+pub fn number(node: &mut impl Syntax) {
+    node.walk(&mut Numbering::default());
 }
 
 #[derive(Default)]
@@ -138,9 +139,9 @@ struct Numbering {
 }
 
 impl VisitorMut for Numbering {
-    type Break = ();
+    type Break = Infallible;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
         let SetExpr::Select(select) = query.body.as_mut() else {
             return ControlFlow::Continue(());
         };
@@ -155,7 +156,7 @@ impl VisitorMut for Numbering {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
         // The subquery of `ANY` and `ALL` was taken for a scalar one on the way up.
         if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = expr
             && let Expr::Case { conditions, .. } = right.as_ref()

@@ -35,7 +35,7 @@ fn the_order_of_rules_does_not_depend_on_the_order_of_installing() {
     let stock = rule_names(&SessionContext::new().state());
     let ours: Vec<_> = (expected[2].iter().filter(|it| !stock[2].contains(it))).collect();
     assert_eq!(
-        ours.iter().rev().take(3).collect::<Vec<_>>(),
+        ours.iter().rev().skip(1).take(3).collect::<Vec<_>>(),
         [&"segmented_join", &"replicated_read", &"bucket_join"]
     );
     let orders = (0..256).map(|n| [n & 3, n >> 2 & 3, n >> 4 & 3, n >> 6]);

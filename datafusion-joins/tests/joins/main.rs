@@ -12,3 +12,4 @@ mod secrets;
 mod set_operations;
 mod subqueries;
 mod using;
+mod watchdog;

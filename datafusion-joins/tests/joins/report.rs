@@ -3,7 +3,6 @@
 use datafusion::common::JoinType;
 use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
-use datafusion_joins::replicated_read::NotReplicated;
 use datafusion_joins::report::{
     Measured, Note, Strategy, analyze_joins, describe_joins, explain_joins,
 };
@@ -35,14 +34,11 @@ async fn a_join_is_explained_without_running() {
     assert_eq!(join.join_type, Some(JoinType::Inner));
     assert_eq!(join.keys, [("id".to_owned(), "k".to_owned())]);
     assert_eq!(join.strategy, Strategy::Segmented(JoinMode::Shared));
-    assert_eq!(join.build.sources, ["(id)"]);
+    assert_eq!(join.build.sources, ["few"]);
     assert_eq!(join.build.estimated_rows, Some(10));
     assert_eq!(join.probe.estimated_rows, Some(900));
     assert_eq!(join.measured, Measured::default());
-    assert!(
-        join.notes
-            .contains(&Note::NotReplicated(NotReplicated::NotFiles))
-    );
+    assert_eq!(join.notes, []);
 }
 
 #[tokio::test]
@@ -80,7 +76,32 @@ async fn a_query_that_would_be_refused_is_explained_but_not_run() {
     let product = "SELECT * FROM range(100000) a, range(100000) b";
     let query = ctx.sql(product).await.unwrap();
     let report = explain_joins(&query).await.unwrap();
-    assert!(matches!(report.joins[0].notes[..], [Note::Dangerous(_)]));
+    assert!(matches!(
+        report.joins[0].notes[..],
+        [Note::Dangerous(_), ..]
+    ));
     let error = analyze_joins(&query).await.unwrap_err();
     assert!(error.to_string().contains("errorCode=41101"), "{error}");
+}
+
+#[tokio::test]
+async fn each_cost_gets_its_note() {
+    let ctx = session().await;
+    let notes = async |from: &str| {
+        let query = ctx.sql(&format!("SELECT a.value FROM {from}")).await;
+        let mut report = analyze_joins(&query.unwrap()).await.unwrap();
+        report.joins.remove(0).notes
+    };
+    let notes_on = notes("range(1000) a JOIN range(1000) b ON a.value % 5 = b.value % 5").await;
+    assert!(matches!(notes_on[..], [Note::FanOut { rows: 200_000, .. }]));
+    let notes_on = notes("range(200000) a JOIN range(10) b ON a.value = b.value").await;
+    assert!(matches!(notes_on[..], [Note::BuiltOnLargerSide { .. }]));
+    let notes_on = notes("range(3200) a JOIN range(3200) b ON a.value * b.value = 7").await;
+    assert!(matches!(
+        notes_on[..],
+        [Note::ManyPairs {
+            compared: 10_240_000,
+            ..
+        }]
+    ));
 }

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::SegmentedHashJoinExec;
 use super::dynamic_filter::KeyFilter;
 use crate::deep_plans::execute_input;
-use crate::join::{Batches, Build, JoinContext, JoinMetrics, JoinSpec, Limits};
+use crate::join::{Batches, Build, JoinContext, JoinMetrics, JoinSpec, Limits, PairCounter};
 use crate::memory::{Budget, Ledger, Usage};
 use crate::runtime_filter::Publisher;
 use crate::testing::TestMode;
@@ -48,10 +48,16 @@ impl Inputs {
             .get_extension::<TestMode>()
             .as_deref()
             .copied();
+        let pair_counter = node
+            .guard
+            .get()
+            .map(|it| PairCounter::new(it, join, &node.metrics));
+        let pair_counter = pair_counter.transpose()?;
         let context = |partition| JoinContext {
             spec: spec.clone(),
             task: task.clone(),
             metrics: JoinMetrics::new(&node.metrics, partition),
+            pair_counter: pair_counter.clone(),
             ledger: ledger.clone(),
             batch: Limits::for_batches(&task),
             keep_order: node.guarantees.order,

@@ -39,7 +39,7 @@ mod node_properties;
 mod pooled;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err, plan_err};
@@ -55,7 +55,7 @@ use datafusion::physical_plan::{
     ChildStats, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
     PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
-use datafusion_joins_common::node::{equal_keys, follows_probe};
+use datafusion_joins_common::node::{JoinGuard, equal_keys, follows_probe};
 use parking_lot::Mutex;
 
 pub(crate) use dynamic_filter::has_plain_order;
@@ -84,6 +84,7 @@ pub struct SegmentedHashJoinExec {
     guarantees: Guarantees,
     /// The keys that runtime filters beneath the probe input test.
     publications: Vec<Publication>,
+    guard: OnceLock<Arc<dyn JoinGuard>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     /// The run that some partitions have yet to join.
@@ -176,6 +177,7 @@ impl SegmentedHashJoinExec {
     fn rebuilt(&self, join: HashJoinExecBuilder, guarantees: Guarantees) -> Result<Self> {
         Ok(Self {
             publications: self.publications.clone(),
+            guard: self.guard.clone(),
             ..Self::new(join, self.strategy.clone(), guarantees)?
         })
     }
@@ -214,6 +216,7 @@ impl SegmentedHashJoinExec {
                 partitioning: wanted.partitioning && (follows_probe || !is_shared),
             },
             publications: Vec::new(),
+            guard: OnceLock::new(),
             properties: join.properties().clone(),
             join,
             strategy,

@@ -1,11 +1,13 @@
 //! What the join does to partitioning, order and filters.
 
+use std::sync::Arc;
+
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion_joins_common::node::{
-    FilterPath, NodeProperties, Reliance, Saving, follows_probe, hash_join_order_reliance,
-    input_column,
+    FilterPath, JoinGuard, NodeProperties, Reliance, Saving, follows_probe,
+    hash_join_order_reliance, input_column,
 };
 
 use super::{JoinMode, SegmentedHashJoinExec};
@@ -35,6 +37,10 @@ impl NodeProperties for SegmentedHashJoinExec {
             must_recheck: columns.len() > 1
                 && !matches!(self.join.join_type, Inner | LeftSemi | RightSemi),
         })
+    }
+
+    fn set_guard(&self, guard: &Arc<dyn JoinGuard>) {
+        self.guard.get_or_init(|| guard.clone());
     }
 
     fn as_hash_join(&self) -> Option<&HashJoinExec> {

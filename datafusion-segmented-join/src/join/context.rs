@@ -6,7 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{NullEquality, Result};
 use datafusion::execution::TaskContext;
 
-use super::{JoinMetrics, JoinSpec};
+use super::{JoinMetrics, JoinSpec, PairCounter};
 use crate::config::SegmentedJoinConfig;
 use crate::memory::{Budget, Ledger, pool_limit};
 use crate::table::{Table, TableOptions};
@@ -44,6 +44,7 @@ pub struct JoinContext {
     pub spec: Arc<JoinSpec>,
     pub task: Arc<TaskContext>,
     pub metrics: JoinMetrics,
+    pub pair_counter: Option<Arc<PairCounter>>,
     pub ledger: Arc<Ledger>,
     pub batch: Limits,
     /// Output must follow the order of the probe rows, even after a spill.

@@ -283,6 +283,9 @@ impl<'a> Prober<'a> {
             self.pairs.filter(predicate, operands, batch)?;
         }
         self.cx.metrics.record_pairs(compared, self.pairs.len());
+        if let Some(counter) = &self.cx.pair_counter {
+            counter.add(compared)?;
+        }
         let Pairs { build, probe } = &self.pairs;
         if spec.tracks_build_rows() {
             build.iter().for_each(|&row| self.visited.insert(row));

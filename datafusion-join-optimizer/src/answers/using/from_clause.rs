@@ -112,12 +112,32 @@ fn plan_joins(
             JoinConstraint::Natural => {
                 let names = left.visible.iter().map(|it| it.name.clone());
                 let shared = names.filter(|name| right.visible.iter().any(|it| it.name == *name));
-                let shared = shared.collect();
+                let shared: Vec<_> = shared.collect();
+                refuse_near_misses(&left, &right, &shared)?;
                 left.join_using(right, kind, shared)?
             }
         };
     }
     Ok(left)
+}
+
+/// A `NATURAL` join would silently leave out a key that its inputs spell in different letter cases.
+fn refuse_near_misses(left: &Joined, right: &Joined, shared: &[String]) -> Result<()> {
+    let [left, right] = [left, right].map(|side| {
+        let names = side.visible.iter().map(|it| &it.name);
+        names
+            .filter(|name| !shared.contains(name))
+            .collect::<Vec<_>>()
+    });
+    for own in left {
+        if let Some(other) = right.iter().find(|it| it.eq_ignore_ascii_case(own)) {
+            return plan_err!(
+                "a NATURAL join would not match the columns {own:?} and {other:?}, which differ only \
+                 in letter case: join with ON"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn plan_factor(

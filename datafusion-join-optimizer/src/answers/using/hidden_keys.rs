@@ -6,8 +6,10 @@ use std::ops::ControlFlow;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, Query, Select, SetExpr, TableFactor, VisitMut, VisitorMut,
+    AccessExpr, Expr, Ident, Query, Select, SetExpr, TableFactor, VisitorMut,
 };
+
+use crate::Syntax;
 
 use super::syntax::for_each_factor;
 
@@ -24,12 +26,12 @@ pub fn revealed(name: &str) -> String {
 
 /// Points each `b.k` in `syntax` at the hidden key, where `schema` has one for it.
 pub fn redirect_references(
-    syntax: &mut impl VisitMut,
+    syntax: &mut impl Syntax,
     schema: &DFSchema,
     context: &dyn RelationPlannerContext,
 ) {
     let scopes = Vec::new();
-    let ControlFlow::Continue(()) = syntax.visit(&mut Redirect {
+    syntax.walk(&mut Redirect {
         schema,
         context,
         scopes,

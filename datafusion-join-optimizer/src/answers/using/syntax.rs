@@ -15,15 +15,17 @@ use datafusion::logical_expr::JoinType;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectFlavor, SelectItem,
-    SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    SetExpr, TableAlias, TableFactor, TableWithJoins, VisitorMut,
 };
+
+use crate::Syntax;
 
 const MARK: &str = "__using_select";
 
 /// Rewrites the queries in `syntax`, so that a session with this crate installed plans their
 /// `USING` and `NATURAL` joins as the standard says. A second call changes nothing.
-pub fn take_over_joins(syntax: &mut impl VisitMut) {
-    let ControlFlow::Continue(()) = syntax.visit(&mut TakeOver::default());
+pub fn take_over_joins(syntax: &mut impl Syntax) {
+    syntax.walk(&mut TakeOver::default());
 }
 
 /// Whether [`take_over_joins`] made the derived table of this alias.

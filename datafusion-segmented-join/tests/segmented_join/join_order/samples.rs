@@ -43,7 +43,7 @@ async fn a_selective_join_on_text_keys_goes_first() {
     let tables = [
         (
             "events",
-            "'u' || value % 2000 e_user, 'p' || value % 499 e_product FROM range(600000)",
+            "'u' || (value % 2000) e_user, 'p' || (value % 499) e_product FROM range(600000)",
         ),
         ("users", "'u' || value u_user, value u_age FROM range(2000)"),
         (
