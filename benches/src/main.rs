@@ -6,6 +6,7 @@ mod child;
 mod cluster;
 mod commits;
 mod joins;
+mod lake;
 mod memory;
 mod ranges;
 mod replicated;
@@ -46,6 +47,8 @@ enum Command {
     Bucket(bucket::Args),
     /// An insert and a query of one partition, as a bucketed table grows tenfold
     Commits(commits::Args),
+    /// lineitem JOIN orders over Iceberg tables, and planning over many files
+    Lake(lake::Args),
     /// What the join watchdog adds to planning, and that it flags no benchmark query
     Watchdog(watchdog::Args),
     /// Replicated reads and the dimension cache beside stock, on an S3 server
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Command::Memory(args) => memory::run(args),
         Command::Bucket(args) => block_on(bucket::run(args)),
         Command::Commits(args) => block_on(commits::run(args)),
+        Command::Lake(args) => block_on(lake::run(args)),
         Command::Watchdog(args) => block_on(watchdog::run(args)),
         Command::Replicated(args) => block_on(replicated::run(args)),
         Command::Cluster(args) => block_on(cluster::run(args)),

@@ -67,6 +67,7 @@ pub mod planning {
     };
     pub use crate::scan::{BucketScanParts, UnreadFile};
     pub use crate::table::Maintenance;
+    pub use crate::table::prune::selected_buckets;
 }
 
 /// Lets `ctx` read, write and join bucketed tables.

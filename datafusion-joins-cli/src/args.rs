@@ -14,6 +14,7 @@ use crate::cache::CacheArgs;
 use crate::cluster::ClusterArgs;
 use crate::cluster::worker::WorkerArgs;
 use crate::demo::DemoArgs;
+use crate::lake::LakeArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,6 +110,9 @@ pub(crate) struct EngineArgs {
     /// Report object store requests after each statement: disabled, summary or trace
     #[arg(long, value_name = "MODE", default_value = "disabled")]
     pub object_store_profiling: InstrumentedObjectStoreMode,
+
+    #[command(flatten)]
+    pub lake: LakeArgs,
 
     #[command(flatten)]
     pub resources: ResourceArgs,

@@ -22,6 +22,7 @@ mod engines;
 mod error;
 mod interrupt;
 mod join_report;
+mod lake;
 mod output;
 mod plugin;
 mod progress;

@@ -26,6 +26,7 @@ use crate::bucketed;
 use crate::cache;
 use crate::cluster::Cluster;
 use crate::join_report::{self, Request};
+use crate::lake;
 use crate::plugin::Plugin;
 use crate::secrets;
 use crate::stores::Stores;
@@ -69,6 +70,7 @@ impl Session {
             args.resources.cache.open().install(&ctx);
             datafusion_joins::install(&ctx);
             watchdog::show_findings(&ctx);
+            args.lake.register_catalog(&ctx).await?;
         }
         let cluster = Cluster::join(&ctx, args).await?;
         if let Some(cluster) = &cluster {
@@ -108,6 +110,9 @@ impl Session {
         self.stores.open_for_copy(&mut statement).await?;
         let mut plan = datafusion_joins::statement_to_plan(&state, statement).await?;
         self.stores.open_for_plan(&mut plan).await?;
+        for location in lake::locations(&plan)? {
+            self.stores.open_for_table_name(&location).await?;
+        }
         bucketed::refuse_plain_insert(&state, &plan).await?;
 
         if let Some(Request { analyze, .. }) = report {

@@ -38,7 +38,7 @@ pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()>
     let unreadable = |error| Error::failed(format_args!("cannot read {}", dir.display()), error);
     let dir = dir.canonicalize().map_err(unreadable)?;
     let config = session.ctx.copied_config();
-    let reads_manifests = config
+    let is_installed = config
         .options()
         .extensions
         .get::<BucketJoinConfig>()
@@ -47,7 +47,7 @@ pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()>
     for path in visible_entries(&dir).map_err(unreadable)? {
         match path.is_dir() {
             false => found.extend(kind_of(&path).map(|kind| (kind, path))),
-            true => match kind_of_folder(&path, reads_manifests) {
+            true => match kind_of_folder(&path, is_installed) {
                 Ok(kind) => found.push((kind, path)),
                 Err(reason) => log::warn!("--tables skips {}: {reason}", path.display()),
             },
@@ -174,15 +174,19 @@ fn table_name(path: &Path) -> String {
     }
 }
 
-fn kind_of_folder(folder: &Path, reads_manifests: bool) -> Result<Kind, &'static str> {
+fn kind_of_folder(folder: &Path, is_installed: bool) -> Result<Kind, &'static str> {
     let metadata = visible_entries(&folder.join("metadata")).unwrap_or_default();
-    let is_iceberg = metadata
-        .iter()
-        .any(|file| file.to_string_lossy().ends_with(".metadata.json"));
-    if is_iceberg || folder.join("_delta_log").is_dir() || folder.join(".hoodie").is_dir() {
-        return Err("the files of a Delta, Iceberg or Hudi table may hold deleted rows");
+    let is_metadata = |file: &PathBuf| file.to_string_lossy().contains(".metadata.json");
+    let lakes = [
+        ("DELTA", folder.join("_delta_log").is_dir()),
+        ("HUDI", folder.join(".hoodie").is_dir()),
+        ("ICEBERG", metadata.iter().any(is_metadata)),
+    ];
+    if let Some((format, _)) = lakes.into_iter().find(|it| it.1) {
+        let refusal = "the files of a Delta, Iceberg or Hudi table may hold deleted rows";
+        return is_installed.then(|| Kind::of_folder(format)).ok_or(refusal);
     }
-    let is_bucketed = reads_manifests && folder.join("_bucket/manifest.json").is_file();
+    let is_bucketed = is_installed && folder.join("_bucket/manifest.json").is_file();
     // DataFusion finds files in a folder only by these.
     let mut extensions = [".parquet", ".csv", ".json"].into_iter();
     let extension = extensions.find(|extension| is_bucketed || holds(folder, extension));

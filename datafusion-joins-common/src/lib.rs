@@ -21,6 +21,7 @@ mod safeguards;
 pub mod secrets;
 pub mod settings;
 pub mod size;
+pub mod table_format;
 mod tasks;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use datafusion_bucket_join::hash::Spark;
+use datafusion_bucket_join::hash::{BucketHash, Spark};
 use datafusion_bucket_join::{BucketSpec, BucketedTable};
 
 /// Joins the tables that are registered as `l` and `o`.
@@ -40,7 +40,17 @@ impl Source {
     /// The folder of a copy in `buckets` buckets by Spark's hash, which is written if it is missing.
     /// `dir` holds the TPC-H tables.
     pub async fn copy(self, dir: &Path, buckets: u32) -> Result<PathBuf> {
-        let whole = dir.join(format!("_bucketed/{}_{buckets}", self.name));
+        self.copy_by(dir, buckets, Arc::new(Spark)).await
+    }
+
+    /// [`Self::copy`] by any `hash`.
+    pub async fn copy_by(
+        self,
+        dir: &Path,
+        buckets: u32,
+        hash: Arc<dyn BucketHash>,
+    ) -> Result<PathBuf> {
+        let whole = dir.join(format!("_bucketed/{}_{buckets}_{}", self.name, hash.name()));
         if whole.exists() {
             return Ok(whole);
         }
@@ -58,7 +68,7 @@ impl Source {
             .with_spec(BucketSpec::try_new(
                 [schema.field(0).name()],
                 buckets,
-                Arc::new(Spark),
+                hash,
             )?)
             .with_schema(schema);
         ctx.register_table("copy", Arc::new(table.open(&ctx.state()).await?))?;

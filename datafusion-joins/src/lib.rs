@@ -29,6 +29,7 @@ use datafusion::prelude::SessionContext;
 pub use datafusion_bucket_join as bucket_join;
 pub use datafusion_join_optimizer::AsOfJoin;
 pub use datafusion_join_watchdog as join_watchdog;
+pub use datafusion_joins_lake as lake;
 pub use datafusion_replicated_read as replicated_read;
 pub use datafusion_segmented_join as segmented_join;
 pub use sql::{sql, statement_to_plan};
@@ -59,6 +60,7 @@ pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     let builder = replicated_read::install_on(builder);
     let builder = bucket_join::install_on(builder);
     let builder = segmented_join::install_on(builder);
+    let builder = lake::install_on(builder);
     // Last, since it optimizes a copy of each plan with the rules that the others have added.
     join_watchdog::install_on(builder)
 }

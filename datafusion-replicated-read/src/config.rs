@@ -76,7 +76,8 @@ impl ReplicatedReadConfig {
         Ok(self)
     }
 
-    pub(crate) fn has_scheme(&self, scheme: &str) -> bool {
+    /// Whether the small tables in stores of this URL scheme are replicated.
+    pub fn has_scheme(&self, scheme: &str) -> bool {
         self.schemes.iter().any(|listed| listed == scheme)
     }
 

@@ -22,6 +22,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_joins_common::Plan;
+use datafusion_segmented_join::overlay::with_overlay_readers;
 use futures::{FutureExt, StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
@@ -82,7 +83,7 @@ pub fn pin_scan(
         }
         None => PinnedSource::around(&scan.file_source, versions, cache),
     };
-    Ok(scan)
+    Ok(with_overlay_readers(scan))
 }
 
 /// Pins each scan of files that `query` has listed, unless its format does that by itself.

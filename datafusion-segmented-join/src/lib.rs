@@ -34,6 +34,7 @@ mod install;
 mod join;
 mod memory;
 mod operators;
+pub mod overlay;
 pub mod planning;
 mod runtime_filter;
 mod scan;

@@ -218,6 +218,8 @@ impl Lister<'_> {
         if Engine::of(self.spec) == Engine::Iceberg && folders.first() == Some(&"data") {
             folders.remove(0);
         }
+        let is_from_iceberg =
+            Engine::of(self.spec) == Engine::Iceberg && matches!(origin, Origin::Foreign);
         let (mut bucket, mut partition, mut plain_folder) = (None, Vec::new(), None);
         for folder in folders {
             if names::is_hive_acid(folder) {
@@ -232,6 +234,9 @@ impl Lister<'_> {
             };
             match names::bucket_of_folder(self.spec, &column, &value)? {
                 Some(number) => bucket = Some(number),
+                None if is_from_iceberg => {
+                    partition.extend(partitions::pairs(&partitions::from_iceberg(folder)));
+                }
                 None => partition.push((column, value)),
             }
         }

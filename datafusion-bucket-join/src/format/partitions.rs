@@ -40,12 +40,22 @@ pub(crate) fn pairs(folder: &str) -> Vec<(String, String)> {
     (pairs.map(|(column, text)| (unescape(column), unescape(text)))).collect()
 }
 
+/// The folder `column=value` as Hive would spell what Iceberg means by it.
+pub(super) fn from_iceberg(folder: &str) -> String {
+    match folder.strip_suffix("=null") {
+        Some(column) => format!("{}={NULL_FOLDER}", column.replace('+', " ")),
+        None => folder.replace('+', " "),
+    }
+}
+
 /// Turns a table's folders into values, and back.
 #[derive(Clone, Debug)]
 pub(crate) struct Partitioning {
     pub columns: Fields,
     /// The time zone in which folders give timestamps, if not that of their column.
     pub zone: Option<Arc<str>>,
+    /// Whether some files may be Iceberg's, which escapes in its own way.
+    pub has_iceberg_folders: bool,
 }
 
 impl Partitioning {
@@ -74,7 +84,9 @@ impl Partitioning {
             let is_next = same_name(self.columns.get(index)?.name(), &column);
             self.parse(index, &text).ok().filter(|_| is_next)
         };
-        let pairs = pairs(folder).into_iter();
+        // What such a name means depends on who wrote each file in it.
+        let is_plain = |name: &&str| !self.has_iceberg_folders || from_iceberg(name) == *name;
+        let pairs = folder.split('/').take_while(is_plain).flat_map(pairs);
         pairs.enumerate().map_while(value).collect()
     }
 

@@ -68,7 +68,7 @@ fn refuse_other_formats(table: &Folder, top: &str, rest: &str) -> Result<()> {
     };
     plan_err!(
         "{} is the root of {format} table, whose folder may hold deleted rows and \
-         uncommitted files. Take its files from its catalog, with a BucketCatalog",
+         uncommitted files. Open it as the table that it is, with STORED AS ICEBERG or DELTA",
         table.root
     )
 }

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
-use datafusion::parquet::arrow::ARROW_SCHEMA_META_KEY;
 use datafusion::parquet::basic::Repetition;
 use datafusion::parquet::errors::{ParquetError, Result};
-use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData};
-use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::schema::types::{Type, TypePtr};
+use datafusion_segmented_join::overlay::{renamed_footer, renamed_type};
 use object_store::path::Path;
 
 use crate::format::columns::{counterpart, find, position, same_name};
@@ -20,8 +20,7 @@ pub(super) fn respelled(
     fields: &Fields,
     path: &Path,
 ) -> Result<Arc<ParquetMetaData>> {
-    let file = footer.file_metadata();
-    let root = file.schema_descr().root_schema_ptr();
+    let root = footer.file_metadata().schema_descr().root_schema_ptr();
     let names = root.get_fields().iter().map(|column| column.name());
     let is_flat = |field: &FieldRef| !field.data_type().is_nested();
     if names.clone().eq(fields.iter().map(|field| field.name())) && fields.iter().all(is_flat) {
@@ -39,50 +38,17 @@ pub(super) fn respelled(
         )));
     }
     let renamed = respell(&root, root.name(), &DataType::Struct(fields.clone()))?;
-    if Arc::ptr_eq(&renamed, &root) {
-        return Ok(footer);
-    }
-    // Arrow's own copy of the schema has the old names.
-    let mut notes = file.key_value_metadata().cloned().unwrap_or_default();
-    notes.retain(|note| note.key != ARROW_SCHEMA_META_KEY);
-    let file = FileMetaData::new(
-        file.version(),
-        file.num_rows(),
-        file.created_by().map(str::to_owned),
-        Some(notes),
-        Arc::new(SchemaDescriptor::new(renamed)),
-        file.column_orders().cloned(),
-    );
-    let respelled = (ParquetMetaData::new(file, footer.row_groups().to_vec()).into_builder())
-        .set_column_index(footer.column_index().cloned())
-        .set_offset_index(footer.offset_index().cloned());
-    Ok(Arc::new(respelled.build()))
+    renamed_footer(footer, renamed)
 }
 
 /// `stored` under `name`, with the fields in it spelt as in `declared`. The same `Arc` if it is so.
 #[recursive::recursive]
 fn respell(stored: &TypePtr, name: &str, declared: &DataType) -> Result<TypePtr> {
-    let info = stored.get_basic_info();
-    let id = info.has_id().then(|| info.id());
-    let children = match stored.as_ref() {
-        Type::PrimitiveType { .. } if name == stored.name() => return Ok(stored.clone()),
-        Type::PrimitiveType {
-            physical_type,
-            type_length,
-            scale,
-            precision,
-            ..
-        } => {
-            let renamed = Type::primitive_type_builder(name, *physical_type)
-                .with_repetition(info.repetition())
-                .with_converted_type(info.converted_type())
-                .with_logical_type(info.logical_type_ref().cloned())
-                .with_length(*type_length)
-                .with_precision(*precision)
-                .with_scale(*scale);
-            return Ok(Arc::new(renamed.with_id(id).build()?));
-        }
-        Type::GroupType { fields, .. } => fields,
+    let Type::GroupType {
+        fields: children, ..
+    } = stored.as_ref()
+    else {
+        return renamed_type(stored, name, Vec::new());
     };
     let child = |(index, child): (usize, &TypePtr)| match declared {
         DataType::Struct(fields) => {
@@ -116,17 +82,7 @@ fn respell(stored: &TypePtr, name: &str, declared: &DataType) -> Result<TypePtr>
         .enumerate()
         .map(child)
         .collect::<Result<_>>()?;
-    if name == stored.name() && renamed.iter().zip(children).all(|(a, b)| Arc::ptr_eq(a, b)) {
-        return Ok(stored.clone());
-    }
-    let mut group = Type::group_type_builder(name)
-        .with_converted_type(info.converted_type())
-        .with_logical_type(info.logical_type_ref().cloned())
-        .with_fields(renamed);
-    if info.has_repetition() {
-        group = group.with_repetition(info.repetition());
-    }
-    Ok(Arc::new(group.with_id(id).build()?))
+    renamed_type(stored, name, renamed)
 }
 
 fn is_repeated(stored: &Type) -> bool {

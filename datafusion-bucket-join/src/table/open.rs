@@ -9,6 +9,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::parquet::{ParquetFormat, transform_schema_to_view};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::table_schema::TableSchema;
+use datafusion_joins_common::table_format::TableRoot;
 use object_store::ObjectMeta;
 
 use super::files::{reads_subfolders, verify};
@@ -109,7 +110,7 @@ impl BucketedTableBuilder {
         Ok(Found {
             files: catalog::accept(files, spec, columns.table_partition_cols())?,
             spec: columns::resolve(spec, &columns)?,
-            partitioning: self.partitioning(&columns, None)?,
+            partitioning: self.partitioning(spec, &columns, None)?,
             columns,
             manifest: None,
         })
@@ -119,6 +120,11 @@ impl BucketedTableBuilder {
         let state = footers.state;
         Manifest::refuse_partition(folder).await?;
         let manifest = Manifest::read(folder).await?;
+        if manifest.is_none()
+            && let Some(root) = TableRoot::above_data(&folder.store, &folder.root).await
+        {
+            return Err(root.refusal(&ListingTableUrl::parse(&self.location)?));
+        }
         let spec = self.spec(state, manifest.as_ref())?;
         let shape = match manifest {
             Some(_) => log.shape(folder).await?,
@@ -156,7 +162,7 @@ impl BucketedTableBuilder {
         };
         let columns = self.columns(state, &schema, files, manifest.as_ref())?;
         let spec = columns::resolve(&spec, &columns)?;
-        let partitioning = self.partitioning(&columns, manifest.as_ref())?;
+        let partitioning = self.partitioning(&spec, &columns, manifest.as_ref())?;
         if let Some(manifest) = &manifest {
             let declared = Manifest::of(&spec, &columns, Vec::new(), partitioning.zone.as_deref())?;
             manifest.check_layout(&declared, &spec, folder)?;
@@ -177,6 +183,7 @@ impl BucketedTableBuilder {
 
     fn partitioning(
         &self,
+        spec: &BucketSpec,
         columns: &TableSchema,
         manifest: Option<&Manifest>,
     ) -> Result<Partitioning> {
@@ -189,6 +196,7 @@ impl BucketedTableBuilder {
         Ok(Partitioning {
             columns: columns.table_partition_cols().clone(),
             zone: zone.map(Into::into),
+            has_iceberg_folders: names::Engine::of(spec) == names::Engine::Iceberg,
         })
     }
 

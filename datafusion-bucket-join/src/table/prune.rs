@@ -14,7 +14,7 @@ const MAX_KEYS: usize = 1 << 16;
 type Pattern = Vec<Option<ScalarValue>>;
 
 /// Whether each bucket can hold a row that passes all `filters`, or `None` if all can.
-pub(crate) fn selected_buckets(
+pub fn selected_buckets(
     spec: &BucketSpec,
     file_schema: &Schema,
     filters: &[Expr],

@@ -10,6 +10,8 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{COMPRESSION, Kind, set_default};
 
+const HEAD_BYTES: usize = 32 << 10;
+
 pub(super) struct Head {
     /// The table's files. The text is of the first.
     pub files: Vec<ObjectMeta>,
@@ -80,7 +82,15 @@ impl Head {
         let compression = compression.unwrap_or(Ok(FileCompressionType::UNCOMPRESSED))?;
         let chunks = store.get(&first.location).await?.into_stream();
         let mut chunks = compression.convert_stream(chunks.err_into().boxed())?;
-        let bytes = chunks.try_next().await?.unwrap_or_default();
+        let mut bytes = Vec::new();
+        while let Some(chunk) = chunks.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > HEAD_BYTES {
+                let whole_lines = bytes[..HEAD_BYTES].iter().rposition(|&it| it == b'\n');
+                bytes.truncate(whole_lines.map_or(HEAD_BYTES, |end| end + 1));
+                break;
+            }
+        }
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_start_matches('\u{feff}').to_owned();
         Ok(Some(Self { files, text }))

@@ -38,7 +38,16 @@ impl Kind {
         })
     }
 
+    pub(crate) fn of_folder(format: &'static str) -> Self {
+        Self {
+            format,
+            compression: None,
+            has_tabs: false,
+            suffix_length: 0,
+        }
+    }
+
     pub(crate) fn is_text(&self) -> bool {
-        self.format != "PARQUET"
+        matches!(self.format, "CSV" | "JSON")
     }
 }

@@ -1,6 +1,7 @@
 //! Opens CSV and JSON files as people save them. An option or a column list always wins.
 
 mod columns;
+mod dialect;
 mod head;
 mod kind;
 mod read_only;
@@ -68,6 +69,9 @@ impl TextTables {
         let mut command = command.clone();
         let head = Head::of(state, &mut command).await?;
         if command.file_type.eq_ignore_ascii_case("CSV") {
+            if let Some(head) = &head {
+                dialect::sniff(head, &mut command, state)?;
+            }
             return self.surveys.open(state, command, head).await;
         }
         if head.is_some_and(|it| it.text.trim_start().starts_with('[')) {
@@ -88,7 +92,7 @@ fn set_default(command: &mut CreateExternalTable, option: &str, value: impl ToSt
     (command.options.entry(option.into())).or_insert_with(|| value.to_string());
 }
 
-/// Opens the text files that a query names by their paths.
+/// Opens the text files and lake tables that a query names by their paths.
 struct TextPaths {
     tables: Arc<TextTables>,
     state: OnceLock<Box<dyn Fn() -> Option<SessionState> + Send + Sync>>,
@@ -114,9 +118,14 @@ impl TextPaths {
         path: &'a str,
     ) -> futures::future::BoxFuture<'a, Result<Option<Arc<dyn TableProvider>>>> {
         Box::pin(async move {
-            let kind = Kind::of(path).filter(Kind::is_text);
-            let Some((kind, state)) = kind.and_then(|it| Some((it, self.state.get()?()?))) else {
+            let Some(state) = self.state.get().and_then(|state| state()) else {
                 return Ok(None);
+            };
+            let has_lakes = state.table_factories().contains_key("ICEBERG");
+            let kind = match Kind::of(path).filter(|_| !path.ends_with(".metadata.json")) {
+                None if has_lakes => return crate::lake::open_path(&state, path).await,
+                Some(kind) if kind.is_text() => kind,
+                _ => return Ok(None),
             };
             let name = datafusion::common::TableReference::bare(path);
             let schema = Arc::new(DFSchema::empty());

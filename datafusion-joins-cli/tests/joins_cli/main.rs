@@ -13,6 +13,7 @@ mod dfjoin;
 mod docs;
 mod flags;
 mod join_report;
+mod lake;
 mod s3_endpoint;
 mod scripts;
 mod secrets;

@@ -34,7 +34,7 @@ fn folders_that_are_not_plain_parquet_are_skipped_with_a_warning() {
     write_parquet(&dfjoin, "data/delta/part-0.parquet", 1);
     dfjoin.write("data/delta/_delta_log/0.json", "{}");
     dfjoin.write("data/notes/a.txt", "");
-    let outcome = dfjoin.csv(&["--tables", "data", "-c", "SELECT * FROM delta"]);
+    let outcome = dfjoin.csv(&["--stock", "--tables", "data", "-c", "SELECT * FROM delta"]);
     assert!(outcome.stderr.contains("notes: it holds no .parquet, .csv"));
     outcome.fails_with("may hold deleted rows");
 }

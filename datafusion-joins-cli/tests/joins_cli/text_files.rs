@@ -17,6 +17,9 @@ fn every_spelling_gives_the_rows_of_a_clean_file() {
     let dfjoin = Dfjoin::new();
     let mut statements = Vec::new();
     for (name, contents) in [
+        ("semicolons.csv", "id;name\n1;tea\n2;milk\n"),
+        ("pipes.csv", "id|name\r\n1|tea\r\n2|milk\r\n"),
+        ("spaced.csv", "\nid;name\n\n1;tea\n;\n2;milk\n;\n"),
         ("tabs.tsv", "id\tname\n1\ttea\n2\tmilk\n"),
         ("windows.csv", "id,name\r\n1,tea\r\n2,milk\r\n"),
         ("padded.csv", "\u{feff} ID , Name\n1,tea\n2,milk\n"),
@@ -39,6 +42,21 @@ fn every_spelling_gives_the_rows_of_a_clean_file() {
     statements.push("SELECT * FROM packed ORDER BY id".into());
     let output = dfjoin.csv(&["--tables", "data", "-c", &statements.join(";")]);
     assert_eq!(output.ok(), ROWS.repeat(statements.len()));
+}
+
+#[test]
+fn a_title_above_the_header_is_named() {
+    for title in ["Prices of 2026", "Prices of 2026,", "\"Prices of 2026\""] {
+        let rows = format!("{title}\n{ROWS}3,salt\n");
+        query("t.csv", &rows, "SELECT * FROM 't.csv'").fails_with("looks like a title");
+    }
+}
+
+#[test]
+fn one_column_is_not_split_at_what_its_values_hold() {
+    for rows in ["tags\na;b\nc;d\ne;f\n", "name\n\"Doe, J\"\n\"Roe, R\"\n"] {
+        assert_eq!(query("t.csv", rows, "SELECT * FROM 't.csv'").ok(), rows);
+    }
 }
 
 #[test]

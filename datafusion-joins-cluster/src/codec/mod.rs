@@ -6,6 +6,7 @@
 mod buckets;
 mod expression;
 mod join;
+mod overlay;
 mod parcel;
 mod reader;
 mod rehearsal;

@@ -6,8 +6,10 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_joins::replicated_read::{PinnedFile, pin_scan, pinned_files};
+use datafusion_joins::segmented_join::overlay::with_overlay_readers;
 use prost::Message;
 
+use super::overlay::Overlays;
 use super::replica::File;
 use crate::Plan;
 use crate::portable::survives;
@@ -20,6 +22,8 @@ pub(super) struct FileScan {
     versions: Vec<File>,
     #[prost(bool, tag = "2")]
     preserve_order: bool,
+    #[prost(message, required, tag = "3")]
+    overlays: Overlays,
 }
 
 impl FileScan {
@@ -28,6 +32,7 @@ impl FileScan {
         Self {
             versions: versions.iter().flatten().map(File::new).collect(),
             preserve_order: scan.preserve_order,
+            overlays: Overlays::of(scan),
         }
     }
 
@@ -38,6 +43,7 @@ impl FileScan {
         };
         let mut scan = without_changed_statistics(scan.clone());
         scan.preserve_order = self.preserve_order;
+        self.overlays.attach_to(&mut scan)?;
         let versions = self.versions.iter().cloned().map(File::into_pinned);
         let mut versions = versions.collect::<Result<Vec<_>>>()?;
         if is_remote && scan.object_store_url == ObjectStoreUrl::local_filesystem() {
@@ -45,9 +51,10 @@ impl FileScan {
                 file.version = version_of_copy(file).unwrap_or(file.version.clone());
             }
         }
-        if !versions.is_empty() {
-            scan = pin_scan(scan, &versions, task)?;
-        }
+        let scan = match versions.is_empty() {
+            true => with_overlay_readers(scan),
+            false => pin_scan(scan, &versions, task)?,
+        };
         Ok(DataSourceExec::from_data_source(scan))
     }
 }

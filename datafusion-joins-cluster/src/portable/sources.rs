@@ -9,6 +9,7 @@ use datafusion::datasource::physical_plan::{
     ArrowSource, CsvSource, FileScanConfig, FileSource, JsonSource, ParquetSource,
 };
 use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion_joins::segmented_join::overlay::Overlay;
 use object_store::memory::InMemory;
 
 use super::nodes::{Verdict, is_short};
@@ -20,11 +21,14 @@ use crate::scans::{as_file_scan, files};
 const PRIVATE_SCHEMES: [&str; 2] = ["memory", "stdin"];
 
 /// The readers that a worker makes again by itself, by their `Debug` form: they cannot be downcast.
-const READERS: [&str; 3] = [
+const READERS: [&str; 5] = [
     "CachedParquetFileReaderFactory {",
     "DefaultParquetFileReaderFactory {",
     // A bucketed table's.
     "FileReaders { stock: CachedParquetFileReaderFactory {",
+    // A lake table's, without and with buckets.
+    "OverlayReaders { stock: CachedParquetFileReaderFactory {",
+    "FileReaders { stock: OverlayReaders { stock: CachedParquetFileReaderFactory {",
 ];
 
 /// Each entry answers for one format.
@@ -62,7 +66,7 @@ fn any_format(scan: &FileScanConfig) -> Verdict {
     let columns = scan.file_source.table_schema().virtual_columns();
     unless(!columns.is_empty(), "virtual columns")?;
     files(scan).try_for_each(|file| {
-        unless(!file.extensions.is_empty(), "files with extensions")?;
+        unless(Overlay::has_other_extensions(file), "files with extensions")?;
         let is_changed = !file.partition_values.iter().all(survives);
         unless(is_changed, "partition values of this type")
     })

@@ -42,7 +42,11 @@ impl JoinShape<'_> {
         });
         let mut keys = keys.collect::<Option<Vec<_>>>()?;
         // A key of no columns, such as NULL or `random()`, seems to have one value.
-        if keys.iter().flatten().any(|it| it.domain <= 1.0 && !it.is_constant) {
+        if keys
+            .iter()
+            .flatten()
+            .any(|it| it.domain <= 1.0 && !it.is_constant)
+        {
             return None;
         }
         let by_overlap = KeyMatch::of(&mut keys).pairs;

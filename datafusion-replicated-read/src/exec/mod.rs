@@ -24,6 +24,7 @@ use datafusion::physical_plan::{
     ExecutionPlan, PlanProperties, ReplaceChildrenOptions, StatisticsArgs, StatisticsContext,
 };
 use datafusion_joins_common::node::{NodeProperties, NodeRegistry};
+use datafusion_segmented_join::overlay::with_overlay_readers;
 use futures::{TryStreamExt, stream};
 use object_store::path::Path;
 
@@ -196,7 +197,8 @@ impl ReplicatedReadExec {
             object_store_registry: Arc::new(OneStore(store)),
             ..RuntimeEnv::clone(&runtime)
         };
-        gathered(self.subplan.over(scan)?).execute(0, with_runtime(task, runtime))
+        gathered(self.subplan.over(with_overlay_readers(scan))?)
+            .execute(0, with_runtime(task, runtime))
     }
 }
 

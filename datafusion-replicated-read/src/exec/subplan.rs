@@ -20,11 +20,17 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion_datasource_parquet::source::ParquetSource;
 use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::{NodeRegistry, RowFlow};
+use datafusion_segmented_join::overlay::Overlay;
 
 use crate::NotReplicated;
 use crate::storage::prefix_of;
 
 const FILE_TYPES: [&str; 6] = ["parquet", "csv", "json", "arrow", "arrow_stream", "avro"];
+const READERS: [&str; 3] = [
+    "CachedParquetFileReaderFactory",
+    "DefaultParquetFileReaderFactory",
+    "OverlayReaders",
+];
 
 #[derive(Clone, Debug)]
 pub struct Subplan {
@@ -118,14 +124,11 @@ pub fn is_read_from_its_store(scan: &FileScanConfig) -> bool {
     let parquet = scan.file_source.downcast_ref::<ParquetSource>();
     let has_stock_reader = parquet
         .and_then(ParquetSource::parquet_file_reader_factory)
-        .is_none_or(|factory| {
-            let name = type_name(factory);
-            name == "CachedParquetFileReaderFactory" || name == "DefaultParquetFileReaderFactory"
-        });
+        .is_none_or(|factory| READERS.contains(&type_name(factory).as_str()));
     let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
     has_stock_reader
         && FILE_TYPES.contains(&scan.file_source.file_type())
-        && files.all(|file| file.extensions.is_empty())
+        && !files.any(Overlay::has_other_extensions)
 }
 
 /// The start of `value`'s `Debug` form. Reader factories cannot be downcast, so DataFusion 55's are

@@ -8,6 +8,7 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins_common::node::NodeRegistry;
+use datafusion_segmented_join::overlay::Overlay;
 use datafusion_segmented_join::table_cache::{
     BuiltTable, Lease, TableCache, TableRequest, TableSlot,
 };
@@ -100,12 +101,13 @@ fn describe(subplan: &Subplan, nodes: &NodeRegistry) -> Option<String> {
     Some(text)
 }
 
-/// What is read of each file, and as which partition. How the scan divides the work is left out.
+/// What is read of each file, as which partition and under which overlay. How the scan divides the work is left out.
 fn portions(subplan: &Subplan) -> BTreeMap<String, Vec<(i64, i64)>> {
     let mut portions: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for file in subplan.files() {
         let (meta, values) = (&file.object_meta, &file.partition_values);
-        let name = format!("{} {values:?} {:?}", meta.location, file.arrow_schema);
+        let (schema, overlay) = (&file.arrow_schema, Overlay::of(file));
+        let name = format!("{} {values:?} {schema:?} {overlay:?}", meta.location);
         let range = file.range.as_ref().map(|range| (range.start, range.end));
         portions
             .entry(name)

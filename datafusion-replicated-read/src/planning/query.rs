@@ -12,6 +12,7 @@ use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_joins_common::node::NodeRegistry;
+use datafusion_segmented_join::overlay::Overlay;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use url::Url;
@@ -120,7 +121,13 @@ impl Query {
             return false;
         };
         let files = || scan.file_groups.iter().flat_map(|group| group.iter());
-        files().for_each(|file| view.keep(file.path()));
+        for file in files() {
+            // A lake table's files were never listed.
+            if Overlay::of(file).is_some() && view.version(file.path()).is_none() {
+                view.pin(&file.object_meta);
+            }
+            view.keep(file.path());
+        }
         files().all(|file| view.is_warm(file.path()))
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion_segmented_join::overlay::IMMUTABLE;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
@@ -68,7 +69,14 @@ impl Object {
         let version = version_of(meta);
         // A provider that lists a local store by itself knows no change times.
         meta.size == self.size
-            && (version == self.version || without_change_time(&version) == self.version)
+            && (self.is_immutable()
+                || version == self.version
+                || without_change_time(&version) == self.version)
+    }
+
+    /// Whether a table format vouches that the file is never rewritten.
+    pub fn is_immutable(&self) -> bool {
+        self.version.starts_with(IMMUTABLE)
     }
 
     /// Whether the version would show any replacement. If not, nothing of the file may be cached.

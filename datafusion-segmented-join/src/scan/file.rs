@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
@@ -25,6 +26,7 @@ use datafusion_datasource_parquet::{
 
 use super::decode::{Layout, can_decode};
 use super::queue::{Piece, Reader};
+use crate::overlay::Overlay;
 
 /// A column that takes more bytes a row has many values, so its Bloom filters spare more than we could.
 const MAX_BYTES_BESIDE_BLOOM_FILTER: i64 = 2;
@@ -41,6 +43,8 @@ pub struct OpenFile {
     pub outputs: Vec<PhysicalExprRef>,
     pub output_columns: Vec<usize>,
     pub metrics: ParquetFileMetrics,
+    /// A bit for each row of the file, if any are deleted.
+    live: Option<BooleanBuffer>,
     /// All the file's columns, the predicate over them, and its generation when it last pruned.
     pruning: Option<(SchemaRef, PhysicalExprRef, u64)>,
 }
@@ -73,6 +77,15 @@ impl OpenFile {
         }
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Skip);
         let footer = open(reader, file)?.get_metadata(Some(&options)).await?;
+
+        let live = Overlay::of(file).and_then(|it| Some(it.live_rows.as_ref()?.mask()));
+        let rows = footer.row_groups().iter().map(|it| it.num_rows() as usize);
+        if live
+            .as_ref()
+            .is_some_and(|it| it.len() != rows.sum::<usize>())
+        {
+            return unsupported();
+        }
 
         let outputs = source.projection().into_iter().flat_map(|it| it.as_ref());
         let outputs = outputs
@@ -108,6 +121,7 @@ impl OpenFile {
             columns,
             output_columns,
             metrics,
+            live,
         };
         let count = open.footer.num_row_groups();
         let mut row_groups = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(count));
@@ -171,6 +185,13 @@ impl OpenFile {
         let mut only = ParquetAccessPlan::new_none(self.footer.num_row_groups());
         only.scan(row_group);
         !self.prune(RowGroupAccessPlanFilter::new(only)).is_empty()
+    }
+
+    /// A bit for each row of `row_group`, if the file has deleted rows.
+    pub fn live_rows(&self, row_group: usize) -> Option<BooleanBuffer> {
+        let rows = |index| self.footer.row_group(index).num_rows() as usize;
+        let live = self.live.as_ref()?;
+        Some(live.slice((0..row_group).map(rows).sum(), rows(row_group)))
     }
 
     /// One for each of the columns that are read.

@@ -36,6 +36,7 @@ use datafusion_joins_common::Plan;
 use datafusion_joins_common::node::{NodeProperties, RowFlow};
 use parking_lot::Mutex;
 
+use crate::overlay::Overlay;
 use crate::runtime_filter::{Filter, Publisher};
 use decode::Layout;
 use queue::Queue;
@@ -139,7 +140,7 @@ fn as_readable(node: &Plan) -> Option<(&FileScanConfig, &ParquetSource)> {
         && options.crypto == Default::default()
         && read.all(|field| Layout::exists_for(field.data_type()))
         && outputs.all(|it| matches!(it.expr.exists(reads_file_name), Ok(false)))
-        && files.all(|file| file.extensions.is_empty() && file.arrow_schema.is_none());
+        && files.all(|file| !Overlay::has_other_extensions(file) && file.arrow_schema.is_none());
     is_plain.then_some((scan, source))
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 
@@ -17,6 +18,7 @@ pub struct RowGroup<'a> {
     /// The columns that the output is computed from.
     decoded: SchemaRef,
     columns: Vec<ColumnReader>,
+    live: Option<BooleanBuffer>,
     rows: usize,
     next_row: usize,
 }
@@ -33,6 +35,7 @@ impl<'a> RowGroup<'a> {
         Ok(Self {
             decoded: Arc::new(file.schema.project(&file.output_columns)?),
             columns: columns.collect::<Result<_>>()?,
+            live: file.live_rows(index),
             next_row: 0,
             file,
             rows,
@@ -53,7 +56,12 @@ impl<'a> RowGroup<'a> {
         let window = self.next_row..self.rows.min(self.next_row + count);
         let left_in_group = self.rows - self.next_row;
         self.next_row = window.end;
-        let kept = terms.keep(window.clone(), left_in_group, &mut self.columns)?;
+        let live = self.live.as_ref().map(|live| {
+            let live = live.slice(window.start, window.len());
+            let positions = live.set_indices_u32();
+            positions.map(|it| window.start as u32 + it).collect()
+        });
+        let kept = terms.keep(window.clone(), live, left_in_group, &mut self.columns)?;
         let rows = kept
             .as_deref()
             .map_or(Rows::All(window.clone()), Rows::Some);

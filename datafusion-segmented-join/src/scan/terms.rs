@@ -116,16 +116,16 @@ impl Terms {
         Ok(())
     }
 
-    /// The rows of `window` that may pass. `None` stands for all.
+    /// Those of the `kept` rows of `window` that may pass. `None` stands for all.
     pub fn keep(
         &mut self,
         window: Range<usize>,
+        mut kept: Option<Vec<u32>>,
         left_in_group: usize,
         columns: &mut [ColumnReader],
     ) -> Result<Option<Vec<u32>>> {
         let rank = |it: &Term| it.bound.as_ref().map_or(0.0, |it| it.cost) / (1.01 - it.kept_share);
         self.terms.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
-        let mut kept: Option<Vec<u32>> = None;
         for term in &mut self.terms {
             let rows = kept
                 .as_deref()

@@ -241,3 +241,50 @@ async fn hive_acid_folders_are_refused_whatever_the_settings() {
         );
     }
 }
+
+#[tokio::test]
+async fn partition_folders_are_decoded_as_each_files_writer_encoded_them() {
+    let lake = Lake::new();
+    // Iceberg puts the key 34 in bucket 3 of 4.
+    for (folder, id) in [("New+York", 1), ("null", 2), ("a%2Bb", 3)] {
+        let query = format!("SELECT 34 AS k, {id} AS id");
+        lake.write_file("scratch/a.parquet", &query).await;
+        let file = std::fs::read(lake.path("scratch/a.parquet")).unwrap();
+        lake.put(&format!("t/city={folder}/k_bucket=3/a.parquet"), &file);
+    }
+    lake.create("t", "t", &options("k", 4, "iceberg")).await;
+    lake.rows("INSERT INTO t VALUES (34, 4, 'New+York'), (34, 5, 'null')")
+        .await;
+    for (filter, id) in [
+        ("= 'New York'", "1"),
+        ("IS NULL", "2"),
+        ("= 'a+b'", "3"),
+        ("= 'New+York'", "4"),
+        ("= 'null'", "5"),
+    ] {
+        let sql = format!("SELECT id FROM t WHERE city {filter}");
+        assert_eq!(lake.rows(&sql).await, [id], "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn icebergs_data_folder_is_refused_unless_it_is_a_table_of_ours() {
+    let lake = Lake::new();
+    let layout = options("k", 8, "iceberg");
+    lake.copy("tables/iceberg_a_b8", "theirs");
+    lake.put("theirs/metadata/v1.metadata.json", b"{}");
+    assert_mentions(
+        &lake.refusal("theirs/data", &layout).await,
+        &["STORED AS ICEBERG"],
+    );
+
+    let location = lake.path("ours/data").display().to_string();
+    let create = format!(
+        "CREATE EXTERNAL TABLE t (k BIGINT) STORED AS PARQUET LOCATION '{location}/' {layout}"
+    );
+    lake.rows(&create).await;
+    lake.rows("INSERT INTO t VALUES (7)").await;
+    lake.put("ours/metadata/v1.metadata.json", b"{}");
+    lake.create("again", "ours/data", "").await;
+    assert_eq!(lake.row("SELECT k FROM again").await, "7");
+}

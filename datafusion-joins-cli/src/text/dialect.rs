@@ -1,0 +1,60 @@
+//! The separator of a CSV file, and whether its header comes first.
+
+use csv_nose::{Quote, Sniffer};
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::CreateExternalTable;
+
+use super::{Head, set_default};
+
+const DELIMITER: &str = "format.delimiter";
+/// The sniffer also tries spaces and the like, which a column of plain text is full of.
+const USUAL_DELIMITERS: &[u8] = b",;\t|";
+
+/// Gives `command` the separator that `head` uses, and refuses a title above the header.
+pub(super) fn sniff(
+    head: &Head,
+    command: &mut CreateExternalTable,
+    state: &SessionState,
+) -> Result<()> {
+    let given = |option: &str| command.options.get(option).map(String::as_str);
+    let comment = given("format.comment").unwrap_or("\n");
+    let lines = head.text.lines();
+    let lines: Vec<_> = (lines.filter(|it| !it.is_empty() && !it.starts_with(comment))).collect();
+    let mut sniffer = Sniffer::new();
+    sniffer.quote(Quote::Some(b'"'));
+    if let Some(&[delimiter]) = given(DELIMITER).map(str::as_bytes) {
+        sniffer.delimiter(delimiter);
+    }
+    let Ok(found) = sniffer.sniff_bytes(lines.join("\n").as_bytes()) else {
+        return Ok(());
+    };
+    let delimiter = char::from(found.dialect.delimiter);
+    if !USUAL_DELIMITERS.contains(&found.dialect.delimiter) || found.num_fields < 2 {
+        return Ok(());
+    }
+    let has_header = given("format.has_header")
+        .map_or(state.config_options().catalog.has_header, |it| {
+            it.eq_ignore_ascii_case("true")
+        });
+    let first = lines[0].trim_end_matches(delimiter);
+    // An open quote goes on in the next line.
+    let is_whole = first.matches('"').count().is_multiple_of(2);
+    let is_title = has_header && is_whole && !first.contains(delimiter);
+    // One column may hold any separator but the one that it was written with.
+    let is_one_column = first == lines[0] && delimiter != ',' && found.num_fields < 3;
+    if is_title && !is_one_column && command.schema.fields().is_empty() {
+        return plan_err!(
+            "{} starts with {:?}, which looks like a title above a header of {} columns. Remove it, \
+             or start it with # and add OPTIONS ('format.comment' '#'). If it is the header of one column, \
+             list that column",
+            head.files[0].location,
+            lines[0].chars().take(80).collect::<String>(),
+            found.num_fields
+        );
+    }
+    if lines[0].contains(delimiter) && command.schema.fields().len() != 1 {
+        set_default(command, DELIMITER, delimiter);
+    }
+    Ok(())
+}
