@@ -74,6 +74,10 @@ pub(crate) fn locations(plan: &LogicalPlan) -> Result<Vec<String>> {
     Ok(locations)
 }
 
+pub(crate) fn is_metadata(path: &str) -> bool {
+    path.trim_end_matches(".gz").ends_with(".metadata.json")
+}
+
 /// The lake table whose root or metadata file is at `path`, if there is one.
 pub(crate) async fn open_path(
     state: &SessionState,
@@ -84,7 +88,7 @@ pub(crate) async fn open_path(
     let (Some(url), Some(Ok(store))) = (url, store) else {
         return Ok(None);
     };
-    let format = match path.ends_with(".metadata.json") {
+    let format = match is_metadata(path) {
         true => TableFormat::Iceberg,
         false => match TableRoot::around(&store, url.prefix()).await {
             None => return Ok(None),

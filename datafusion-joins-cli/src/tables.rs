@@ -37,6 +37,13 @@ struct Entry {
 pub(crate) async fn register_tables(session: &Session, dir: &Path) -> Result<()> {
     let unreadable = |error| Error::failed(format_args!("cannot read {}", dir.display()), error);
     let dir = dir.canonicalize().map_err(unreadable)?;
+    if lake_format(&dir).is_some() {
+        let advice = "it is itself a lake table, so give the folder above it";
+        return Err(Error::failed(
+            format_args!("cannot read {}", dir.display()),
+            advice,
+        ));
+    }
     let config = session.ctx.copied_config();
     let is_installed = config
         .options()
@@ -174,15 +181,19 @@ fn table_name(path: &Path) -> String {
     }
 }
 
-fn kind_of_folder(folder: &Path, is_installed: bool) -> Result<Kind, &'static str> {
+fn lake_format(folder: &Path) -> Option<&'static str> {
     let metadata = visible_entries(&folder.join("metadata")).unwrap_or_default();
-    let is_metadata = |file: &PathBuf| file.to_string_lossy().contains(".metadata.json");
+    let is_metadata = |file: &PathBuf| crate::lake::is_metadata(&file.to_string_lossy());
     let lakes = [
         ("DELTA", folder.join("_delta_log").is_dir()),
         ("HUDI", folder.join(".hoodie").is_dir()),
         ("ICEBERG", metadata.iter().any(is_metadata)),
     ];
-    if let Some((format, _)) = lakes.into_iter().find(|it| it.1) {
+    lakes.into_iter().find(|it| it.1).map(|it| it.0)
+}
+
+fn kind_of_folder(folder: &Path, is_installed: bool) -> Result<Kind, &'static str> {
+    if let Some(format) = lake_format(folder) {
         let refusal = "the files of a Delta, Iceberg or Hudi table may hold deleted rows";
         return is_installed.then(|| Kind::of_folder(format)).ok_or(refusal);
     }

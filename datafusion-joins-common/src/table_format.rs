@@ -8,7 +8,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore};
+use object_store::{GetOptions, ObjectStore};
 
 /// One page of a listing.
 const MAX_LISTED: usize = 1000;
@@ -23,6 +23,29 @@ pub enum TableFormat {
     Delta,
     /// Apache Hudi, which is recognised only to be refused.
     Hudi,
+}
+
+/// A Delta or Hudi table may also have Iceberg metadata, which then lags behind.
+const FORMATS: [TableFormat; 3] = [TableFormat::Delta, TableFormat::Hudi, TableFormat::Iceberg];
+
+impl TableFormat {
+    fn folder(self) -> &'static str {
+        match self {
+            Self::Iceberg => "metadata",
+            Self::Delta => "_delta_log",
+            Self::Hudi => ".hoodie",
+        }
+    }
+
+    /// Whether `file`, if it is in the format's folder, shows that there is a table.
+    fn is_marked_by(self, file: &Path) -> bool {
+        let name = file.filename().unwrap_or_default();
+        let is_manifest = name.starts_with("snap-") || name.starts_with("manifest-");
+        self != Self::Iceberg
+            || name.contains(".metadata.json")
+            || name.ends_with("-m0.avro")
+            || is_manifest && name.ends_with(".avro")
+    }
 }
 
 impl fmt::Display for TableFormat {
@@ -49,11 +72,9 @@ impl TableRoot {
         while parts.pop_if(|it| it.as_ref().contains('=')).is_some() {}
         let mut roots = vec![folder.clone(), Path::from_iter(parts)];
         roots.dedup();
-        // A Delta table may also have Iceberg metadata, which then lags behind.
-        let formats = [TableFormat::Delta, TableFormat::Hudi, TableFormat::Iceberg];
         let mut searches: Vec<BoxFuture<_>> = Vec::new();
         for root in roots {
-            for format in formats {
+            for format in FORMATS {
                 searches.push(Box::pin(Self::at(store, root.clone(), format)));
             }
         }
@@ -73,26 +94,43 @@ impl TableRoot {
     }
 
     async fn at(store: &Arc<dyn ObjectStore>, path: Path, format: TableFormat) -> Option<Self> {
-        let marks = path.clone().join(match format {
-            TableFormat::Iceberg => "metadata",
-            TableFormat::Delta => "_delta_log",
-            TableFormat::Hudi => ".hoodie",
-        });
-        let is_mark = |file: &ObjectMeta| {
-            let name = file.location.filename().unwrap_or_default();
-            format != TableFormat::Iceberg
-                || name.contains(".metadata.json")
-                || name.ends_with("-m0.avro")
-                || (name.starts_with("snap-") || name.starts_with("manifest-"))
-                    && name.ends_with(".avro")
-        };
-        let mut files = store.list(Some(&marks));
+        let mut files = store.list(Some(&path.clone().join(format.folder())));
         for _ in 0..MAX_LISTED {
-            if is_mark(&files.next().await?.ok()?) {
+            if format.is_marked_by(&files.next().await?.ok()?.location) {
                 return Some(Self { format, path });
             }
         }
         None
+    }
+
+    /// A table in a subfolder of `location`, whose Parquet files that would read. Only the first page of
+    /// the listing is searched.
+    pub async fn beneath(
+        store: &Arc<dyn ObjectStore>,
+        location: &ListingTableUrl,
+        ignores_subfolders: bool,
+    ) -> Option<Self> {
+        let (mut listing, mut files) = (store.list(Some(location.prefix())), Vec::new());
+        while let Some(Ok(file)) = listing.next().await.filter(|_| files.len() < MAX_LISTED) {
+            files.push(file.location);
+        }
+        let mut roots = Vec::new();
+        for file in &files {
+            for format in FORMATS.into_iter().filter(|it| it.is_marked_by(file)) {
+                let path = file.parts().take_while(|it| it.as_ref() != format.folder());
+                let path: Path = path.collect();
+                roots.extend((path != *file).then_some(Self { format, path }));
+            }
+        }
+        roots.dedup();
+        files.retain(|it| {
+            it.extension() == Some("parquet") && location.contains(it, ignores_subfolders)
+        });
+        let is_read = |root: &Self| files.iter().any(|it| it.prefix_matches(&root.path));
+        roots.retain(|root| {
+            root.path.prefix_matches(location.prefix()) && root.path != *location.prefix()
+        });
+        roots.into_iter().find(is_read)
     }
 
     /// Why the files at `location`, which this table was found around, are not read as they lie.

@@ -117,7 +117,7 @@ impl PlainTables {
     ) -> Result<Arc<dyn TableProvider>> {
         let urls = command.locations.iter().map(ListingTableUrl::parse);
         let urls: Vec<_> = urls.collect::<Result<_>>()?;
-        self.folders.check(&urls, state.runtime_env()).await?;
+        self.folders.check(&urls, state).await?;
         self.inner.create(state, command).await
     }
 }

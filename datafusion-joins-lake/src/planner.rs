@@ -59,8 +59,8 @@ impl LakePlanner {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let (locations, runtime) = (parquet_locations(logical)?, session.runtime_env());
-        let checks = self.folders.check(&locations, runtime);
+        let locations = parquet_locations(logical)?;
+        let checks = self.folders.check(&locations, session);
         // A query that is planned as a part of another sees what the other does.
         let snapshots = SNAPSHOTS.try_with(Arc::clone).unwrap_or_default();
         let planning = self.inner.create_physical_plan(logical, session);

@@ -21,12 +21,16 @@ pub(super) fn sniff(
     let comment = given("format.comment").unwrap_or("\n");
     let lines = head.text.lines();
     let lines: Vec<_> = (lines.filter(|it| !it.is_empty() && !it.starts_with(comment))).collect();
-    let mut sniffer = Sniffer::new();
-    sniffer.quote(Quote::Some(b'"'));
-    if let Some(&[delimiter]) = given(DELIMITER).map(str::as_bytes) {
-        sniffer.delimiter(delimiter);
-    }
-    let Ok(found) = sniffer.sniff_bytes(lines.join("\n").as_bytes()) else {
+    let text = lines.join("\n");
+    let sniff = |delimiter: Option<u8>| {
+        let mut sniffer = Sniffer::new();
+        sniffer.quote(Quote::Some(b'"'));
+        if let Some(delimiter) = delimiter {
+            sniffer.delimiter(delimiter);
+        }
+        sniffer.sniff_bytes(text.as_bytes()).ok()
+    };
+    let Some(found) = sniff(given(DELIMITER).and_then(|it| it.bytes().next())) else {
         return Ok(());
     };
     let delimiter = char::from(found.dialect.delimiter);
@@ -51,6 +55,31 @@ pub(super) fn sniff(
             head.files[0].location,
             lines[0].chars().take(80).collect::<String>(),
             found.num_fields
+        );
+    }
+    let fits = |other: &&u8| {
+        lines[0].contains(char::from(**other))
+            && sniff(Some(**other)).is_some_and(|it| {
+                it.num_fields > 1
+                    && !it.dialect.flexible
+                    && it.dialect.header.num_preamble_rows == 0
+            })
+    };
+    let fitting: Vec<_> = USUAL_DELIMITERS
+        .iter()
+        .filter(fits)
+        .map(|&it| char::from(it))
+        .collect();
+    if fitting.len() > 1 && given(DELIMITER).is_none() {
+        // Whoever lists the columns has chosen the default.
+        if fitting.contains(&',') && !command.schema.fields().is_empty() {
+            return Ok(());
+        }
+        return plan_err!(
+            "{} could be separated by any of {fitting:?}. Open it with CREATE EXTERNAL TABLE and \
+             OPTIONS ('{DELIMITER}' '{}')",
+            head.files[0].location,
+            fitting[1]
         );
     }
     if lines[0].contains(delimiter) && command.schema.fields().len() != 1 {

@@ -122,11 +122,12 @@ impl TextPaths {
                 return Ok(None);
             };
             let has_lakes = state.table_factories().contains_key("ICEBERG");
-            let kind = match Kind::of(path).filter(|_| !path.ends_with(".metadata.json")) {
-                None if has_lakes => return crate::lake::open_path(&state, path).await,
-                Some(kind) if kind.is_text() => kind,
-                _ => return Ok(None),
-            };
+            let kind =
+                match Kind::of(path).filter(|_| !has_lakes || !crate::lake::is_metadata(path)) {
+                    None if has_lakes => return crate::lake::open_path(&state, path).await,
+                    Some(kind) if kind.is_text() => kind,
+                    _ => return Ok(None),
+                };
             let name = datafusion::common::TableReference::bare(path);
             let schema = Arc::new(DFSchema::empty());
             let command = CreateExternalTable::builder(name, path, kind.format, schema).build();

@@ -105,6 +105,8 @@ fn a_path_inside_a_table_and_a_hudi_table_are_refused() {
     );
     dfjoin.csv(&["-c", &sql]).fails_with("STORED AS ICEBERG");
     dfjoin.write("data/h/.hoodie/hoodie.properties", "");
+    let outcome = dfjoin.csv(&["--tables", "data/h", "-c", "SELECT 1"]);
+    outcome.fails_with("itself a lake table");
     for sql in ["SELECT * FROM h", "SELECT * FROM 'data/h'"] {
         let outcome = dfjoin.csv(&["--tables", "data", "-c", sql]);
         outcome.fails_with("Hudi tables cannot be read");

@@ -53,6 +53,16 @@ fn a_title_above_the_header_is_named() {
 }
 
 #[test]
+fn two_separators_that_both_fit_need_the_option() {
+    let rows = "name;price, EUR\nx;2,5\ny;3,5\nz;4,75\n";
+    query("t.csv", rows, "SELECT * FROM 't.csv'").fails_with("format.delimiter");
+    let sql =
+        "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 't.csv' OPTIONS ('format.delimiter' ';');
+        SELECT max(name) m FROM t";
+    assert_eq!(query("t.csv", rows, sql).ok(), "m\nz\n");
+}
+
+#[test]
 fn one_column_is_not_split_at_what_its_values_hold() {
     for rows in ["tags\na;b\nc;d\ne;f\n", "name\n\"Doe, J\"\n\"Roe, R\"\n"] {
         assert_eq!(query("t.csv", rows, "SELECT * FROM 't.csv'").ok(), rows);

@@ -94,6 +94,12 @@ impl Sample {
         let summarize = || {
             let mut summary = Summary::of(&self.stretches(), self.table_rows).ok()?;
             summary.range = range_of(&self.arrays);
+            if let Some(range) = summary
+                .range
+                .filter(|it| it.is_whole && !summary.is_reliable)
+            {
+                summary.distinct = summary.distinct.min(range.length());
+            }
             Some(summary)
         };
         self.summary.get_or_init(summarize).as_ref()

@@ -158,12 +158,13 @@ struct Job {
 
 /// Spends the budget first on a few stretches of every table, then on reading small tables whole.
 fn jobs(tables: &[Table], names: &HashSet<String>, samples: &FileSamples) -> Vec<Job> {
-    let (mut jobs, mut budget) = (Vec::<Job>::new(), 0.0);
+    let (mut jobs, mut budget, mut works) = (Vec::<Job>::new(), 0.0, Vec::new());
     for table in tables {
         let Some(files) = file_scan(&table.plan).filter(|it| it.limit.is_none()) else {
             continue;
         };
         budget += BUDGET_SHARE * work_of(files);
+        works.push(work_of(files));
         let columns =
             (0..table.plan.schema().fields().len()).filter_map(|it| table_column(files, it));
         let columns = columns.filter(|&index| {
@@ -204,8 +205,9 @@ fn jobs(tables: &[Table], names: &HashSet<String>, samples: &FileSamples) -> Vec
     jobs.sort_by(|a, b| work_of(&a.files).total_cmp(&work_of(&b.files)));
 
     // The work of a join lies not in its scans, if it may make this many pairs.
-    if let [.., second, largest] = &jobs[..]
-        && work_of(&second.files) * work_of(&largest.files) > MANY_PAIRS
+    works.sort_by(f64::total_cmp);
+    if let [.., second, largest] = works[..]
+        && second * largest > MANY_PAIRS
     {
         budget = budget.max(jobs.iter().map(Job::work).sum());
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, StructArray, UInt64Array};
+use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::{cast, is_null, nullif};
 use datafusion::arrow::datatypes::{
     DataType, TimeUnit, TimestampMicrosecondType as Micros, UInt64Type,
@@ -51,6 +52,12 @@ fn file_set(batch: ScanMetadata, root: &Url, vectors: &mut Vectors) -> Result<Fi
         bounds: bounds(&statistics)?,
         ..FileSet::default()
     };
+    // The protocol takes an empty partition value for NULL.
+    for values in set.constants.values_mut() {
+        if values.data_type() == &DataType::Utf8 {
+            *values = nullif(values, &eq(values, &StringArray::new_scalar(""))?)?;
+        }
+    }
     for (file, rows) in listed.into_iter().zip(&counts) {
         let location = Location::of_url(&root.join(&file.path).map_err(library_error)?)?;
         // Without its value, a partition column would be looked for in the file, and be NULL.

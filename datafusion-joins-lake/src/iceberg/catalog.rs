@@ -243,6 +243,12 @@ impl Client {
             "the Iceberg catalog at {} failed: {error}",
             self.properties["uri"]
         );
-        exec_datafusion_err!("{}", self.secrets.redact(&text))
+        // A server may repeat the token that the library got for a credential.
+        let mut minted = Secrets::default();
+        for rest in text.split("Bearer ").skip(1) {
+            let is_end = |it: char| it.is_whitespace() || "\"',\\".contains(it);
+            minted.add_option("token", rest.split(is_end).next().unwrap_or_default());
+        }
+        exec_datafusion_err!("{}", minted.redact(&self.secrets.redact(&text)))
     }
 }

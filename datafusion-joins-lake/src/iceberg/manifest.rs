@@ -9,7 +9,7 @@ use iceberg::spec::{
 };
 
 use super::deletes::PositionDelete;
-use super::{partitions, schema};
+use super::{header, partitions, schema};
 use crate::location::{Location, library_error};
 use crate::snapshot::{Bounds, DataFile, FileSet, digest};
 
@@ -73,6 +73,7 @@ impl Manifest {
         }
         let size = Some(listed.manifest_length as u64).filter(|&size| size > 0);
         let parse = move |bytes: bytes::Bytes| {
+            let bytes = header::with_plain_names(&bytes)?;
             let manifest = spec::Manifest::parse_avro(&bytes).map_err(library_error)?;
             Self::of(&manifest, &listed, &paths, table)
         };

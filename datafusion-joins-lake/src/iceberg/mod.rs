@@ -4,6 +4,7 @@
 mod catalog;
 mod deletes;
 mod folder;
+mod header;
 mod manifest;
 mod partitions;
 mod schema;

@@ -22,34 +22,44 @@ fn serve() -> (String, Arc<AtomicUsize>) {
     let counted = loads.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let path = head[0].split([' ', '?']).nth(1).unwrap();
-            let (status, body) = match path {
-                // Some servers repeat what they were sent.
-                _ if !head.iter().any(|it| it.ends_with(TOKEN)) => (401, json!({"error": head})),
-                "/v1/config" => (200, json!({"defaults": {}, "overrides": {}})),
-                "/v1/namespaces" => (200, json!({"namespaces": [["shop"]]})),
-                "/v1/namespaces/shop/tables" => (
-                    200,
-                    json!({"identifiers": [{"namespace": ["shop"], "name": "orders"}]}),
-                ),
-                "/v1/namespaces/shop/tables/orders" => {
-                    let version = 2 + counted.fetch_add(1, SeqCst) % 2;
-                    let file = format!("ice_positions/metadata/v{version}.metadata.json");
-                    let text = std::fs::read(fixtures().join(&file)).unwrap();
-                    let metadata: Value = serde_json::from_slice(&text).unwrap();
-                    (
+            let counted = counted.clone();
+            std::thread::spawn(move || {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let path = head[0].split([' ', '?']).nth(1).unwrap();
+                let (status, body) = match path {
+                    "/v1/oauth/tokens" => (
                         200,
-                        json!({"metadata-location": format!("file:///lake/{file}"), "metadata": metadata}),
-                    )
-                }
-                _ => (404, json!({})),
-            };
-            let _ = write!(
-                stream,
-                "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}"
-            );
+                        json!({"access_token": "minted-s3cret", "token_type": "bearer"}),
+                    ),
+                    // Some servers repeat what they were sent.
+                    _ if !head.iter().any(|it| it.ends_with(TOKEN)) => {
+                        (401, json!({"error": head}))
+                    }
+                    "/v1/config" => (200, json!({"defaults": {}, "overrides": {}})),
+                    "/v1/namespaces" => (200, json!({"namespaces": [["shop"]]})),
+                    "/v1/namespaces/shop/tables" => (
+                        200,
+                        json!({"identifiers": [{"namespace": ["shop"], "name": "orders"}]}),
+                    ),
+                    "/v1/namespaces/shop/tables/orders" => {
+                        let version = 2 + counted.fetch_add(1, SeqCst) % 2;
+                        let file = format!("ice_positions/metadata/v{version}.metadata.json");
+                        let text = std::fs::read(fixtures().join(&file)).unwrap();
+                        let metadata: Value = serde_json::from_slice(&text).unwrap();
+                        (
+                            200,
+                            json!({"metadata-location": format!("file:///lake/{file}"), "metadata": metadata}),
+                        )
+                    }
+                    _ => (404, json!({})),
+                };
+                let body = body.to_string();
+                let head = format!("Connection: close\r\nContent-Length: {}", body.len());
+                let _ = write!(stream, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n{body}");
+                // Closing with a request's body unread would reset the connection.
+                let _ = std::io::copy(&mut stream, &mut std::io::sink());
+            });
         }
     });
     (url, loads)
@@ -92,10 +102,12 @@ async fn a_query_sees_one_snapshot_of_a_catalogs_table() {
 
 #[tokio::test]
 async fn a_refused_token_is_not_shown() {
-    let error = IcebergCatalog::connect(&serve().0, [("token", "wrong-s3cret")]).await;
-    let error = error.unwrap_err().to_string();
-    assert!(
-        error.contains("401") && !error.contains("wrong-s3cret"),
-        "{error}"
-    );
+    for property in [("token", "wrong-s3cret"), ("credential", "id:other-s3cret")] {
+        let error = IcebergCatalog::connect(&serve().0, [property]).await;
+        let error = error.unwrap_err().to_string();
+        assert!(
+            error.contains("401") && !error.contains("s3cret"),
+            "{error}"
+        );
+    }
 }

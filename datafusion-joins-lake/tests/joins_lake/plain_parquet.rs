@@ -70,3 +70,21 @@ async fn hudi_is_refused_and_plain_folders_and_single_files_are_not() {
     lake.put("h/data/.hoodie/hoodie.properties", "");
     assert_fails(lake.try_rows("SELECT count(*) FROM t").await, &["Hudi"]);
 }
+
+#[tokio::test]
+async fn a_table_in_a_subfolder_is_refused_only_if_its_files_would_be_read() {
+    for (folder, is_read) in [("year=2020", true), ("old", false)] {
+        let lake = Lake::new();
+        lake.copy("delta_vectors");
+        std::fs::create_dir(lake.path("all")).unwrap();
+        std::fs::rename(lake.path("delta_vectors"), lake.path("all").join(folder)).unwrap();
+        let create = async || {
+            lake.create("t (k BIGINT)", "PARQUET", &lake.path("all"), "")
+                .await
+        };
+        assert_eq!(create().await.is_err(), is_read);
+        lake.rows("SET datafusion.execution.listing_table_ignore_subdirectory = false")
+            .await;
+        assert_fails(create().await, &["STORED AS DELTA", folder]);
+    }
+}

@@ -102,3 +102,15 @@ async fn odd_partition_values_and_short_bounds_lose_no_row() {
         }
     }
 }
+
+#[tokio::test]
+async fn partition_fields_may_have_names_that_avro_lacks() {
+    let lake = Lake::new();
+    lake.rows("SET bucket_join.force = true").await;
+    let count = lake.open("ice_names").await.rows.len();
+    let sql = r#"SELECT "région" FROM ice_names WHERE "order-id" = 7"#;
+    assert!(lake.explain(sql).await.contains("buckets=1/2"));
+    assert_eq!(lake.text(sql).await, "1");
+    let sql = r#"SELECT count(*) FROM ice_names JOIN range(100000) ON "order-id" = value"#;
+    assert_eq!(lake.text(sql).await, count.to_string());
+}

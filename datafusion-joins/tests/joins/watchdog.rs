@@ -14,7 +14,7 @@ async fn airports(format: &str) -> (SessionContext, tempfile::TempDir) {
         (
             "flights",
             format!(
-                "value id, {origin}, value % 8000 AS hour, 2013 AS year, \
+                "nullif(value, 7) id, {origin}, value % 8000 AS hour, 2013 AS year, \
                  CASE WHEN value % 3 = 0 THEN 0 ELSE value END plane FROM range(60000)"
             ),
         ),
@@ -94,7 +94,7 @@ async fn shapes_that_our_operator_runs_well_are_dangerous_only_without_it() {
     for from in [
         "flights f JOIN weather w ON f.hour BETWEEN w.hour AND w.hour + 1",
         "flights f JOIN weather w ON f.hour = w.hour OR f.id = w.wind",
-        "flights WHERE nullif(id, 7) NOT IN (SELECT wind FROM weather WHERE hour < 5)",
+        "flights WHERE id NOT IN (SELECT wind FROM weather WHERE hour < 5)",
     ] {
         for is_enabled in [true, false] {
             run(&ctx, &format!("SET segmented_join.enabled = {is_enabled}")).await;

@@ -22,7 +22,13 @@ async fn installing_works_in_any_order_and_keeps_the_cache() {
         .iter()
         .map(|rule| rule.name())
         .collect();
-    assert!(rules.ends_with(&["replicated_read", "segmented_join", "SanityCheckPlan"]));
+    let last = [
+        "replicated_read",
+        "segmented_join",
+        "show_shared_plans",
+        "SanityCheckPlan",
+    ];
+    assert!(rules.ends_with(&last), "{rules:?}");
     assert_eq!(
         rules
             .iter()

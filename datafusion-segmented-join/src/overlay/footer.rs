@@ -46,15 +46,13 @@ fn map_fields(stored: &[TypePtr], columns: &[MappedColumn], in_map: bool) -> Res
                 fields[at] = Some(map_type(&stored[at], &column.name, column, in_map)?);
             }
             (None, Some(cause)) => return Err(ParquetError::General(cause.clone())),
-            // Arrow would cast the struct by position.
-            (None, None) if in_map => {
-                let name = &column.name;
-                let feature =
-                    format!("a field that was added to a struct in a map, as '{name}' was");
-                return Err(ParquetError::NYI(feature));
-            }
             (None, None) => {}
         }
+    }
+    // Arrow would cast such a struct by position.
+    if in_map && (stored.len() != columns.len() || fields.contains(&None)) {
+        let feature = "a struct in a map that has gained or lost a field";
+        return Err(ParquetError::NYI(feature.into()));
     }
     let or_unread = |(at, (field, stored)): (usize, (Option<TypePtr>, &TypePtr))| match field {
         Some(field) => Ok(field),

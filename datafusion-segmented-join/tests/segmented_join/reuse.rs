@@ -112,10 +112,6 @@ async fn a_repeated_aggregate_runs_once() {
             "9",
         ),
         (
-            "SELECT a.total, b.n FROM t a, t b WHERE a.k = 2 AND b.k = 3",
-            "470,10",
-        ),
-        (
             "SELECT count(*) FROM t a WHERE total > (SELECT avg(total) FROM t WHERE k <= a.k)",
             "9",
         ),
@@ -136,6 +132,23 @@ async fn a_repeated_aggregate_runs_once() {
         let outcome = try_run(&ctx, &sql).await.unwrap();
         assert_eq!(outcome.rows(), [expected], "{sql}");
         assert!(!outcome.text().contains("SharedScanExec"), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn readers_with_other_filters_share_only_what_cannot_fail() {
+    let query = "SELECT a.total, b.n FROM t a, t b WHERE a.k = 2 AND b.k = 3";
+    let plain = TOTALS.replace("seen(value)", "value");
+    for (totals, is_shared) in [(&plain[..], true), (TOTALS, false)] {
+        let outcome = try_run(&session().0, &format!("{totals} {query}"))
+            .await
+            .unwrap();
+        assert_eq!(outcome.rows(), ["470,10"]);
+        assert_eq!(
+            outcome.text().contains("SharedScanExec"),
+            is_shared,
+            "{totals}"
+        );
     }
 }
 

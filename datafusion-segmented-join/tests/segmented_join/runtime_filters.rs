@@ -88,12 +88,14 @@ async fn a_selective_filter_runs_inside_the_parquet_scan() {
 }
 
 /// `sales` has 20 row groups of one `day` each. `k` comes in runs of ten rows, and `scattered` in none.
+/// DataFusion's own reader reads it.
 async fn with_sales(folder: &TempDir, settings: &str) -> SessionContext {
     let ctx = installed(config(1));
     let path = folder.path().join("sales.parquet");
     let path = path.display();
     execute(&ctx, &format!(
         "SET segmented_join.segment_rows = 1024;
+         SET segmented_join.scan_selectively = false;
          {settings}
          COPY (SELECT value / 1000 AS day, value / 10 % 100 AS k, value % 100 AS scattered, value % 2 AS odd, 1 AS v
              FROM range(20000)) TO '{path}' OPTIONS ('format.max_row_group_size' 1000);

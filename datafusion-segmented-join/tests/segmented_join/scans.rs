@@ -147,10 +147,11 @@ async fn every_type_and_layout_gives_the_rows_that_were_written() {
                 "t.*, price + 1"
             };
             let sql = format!("SELECT {columns} FROM {from}");
-            let (outcome, expected) =
-                (run(&ours, &sql).await, try_run(&stock, &sql).await.unwrap());
+            let outcome = try_run(&ours, &sql).await.unwrap();
+            let expected = try_run(&stock, &sql).await.unwrap();
+            // A column that takes no NULLs decides `IS NULL` at once.
             assert!(
-                outcome.text().contains("SelectiveScanExec"),
+                outcome.text().contains("SelectiveScanExec") || outcome.text() == "EmptyExec\n",
                 "{}",
                 outcome.text()
             );

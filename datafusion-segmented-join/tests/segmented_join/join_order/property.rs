@@ -256,7 +256,7 @@ const EVERY_TYPE: &[&str] = &[
 #[tokio::test]
 async fn reordered_joins_give_the_same_rows() {
     let types = &["INNER", "INNER", "INNER", "LEFT", "RIGHT"];
-    check(&["reorder_joins"], 0..40, 3..7, types).await;
+    check(&["reorder_joins"], 0..60, 4..7, types).await;
 }
 
 #[tokio::test]
@@ -296,5 +296,5 @@ async fn all_rewrites_together_give_the_same_rows() {
 #[tokio::test]
 async fn groups_too_large_to_search_fully_give_the_same_rows() {
     let types = &["INNER", "INNER", "LEFT SEMI"];
-    check(&REWRITES, 5000..5005, 12..15, types).await;
+    check(&REWRITES, 5000..5008, 12..15, types).await;
 }
