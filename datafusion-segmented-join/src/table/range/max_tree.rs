@@ -62,6 +62,11 @@ impl MaxTree {
         (leaf.value.load(Relaxed), leaf.beyond)
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, position: usize) {
+        crate::hardware::prefetch(&self.leaves, position);
+    }
+
     /// The first position from `at` on with a value of at least `floor`, or else `end`.
     pub fn seek(&self, mut at: usize, end: usize, floor: u64) -> usize {
         let mut level = 0;

@@ -33,6 +33,9 @@ use crate::condition::Bounds;
 /// What the index takes for each row at the peak of its build.
 pub const RANGE_BYTES_PER_ROW: usize = 56;
 
+/// How many rows ahead a loop asks for what it will read at random.
+const AHEAD: usize = 32;
+
 pub struct RangeIndex {
     bounds: Bounds,
     /// For `lower` and `upper`, then for `other`.

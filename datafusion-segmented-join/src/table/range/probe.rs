@@ -5,8 +5,9 @@ use std::hint::select_unpredictable;
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::Result;
 
-use super::{MaxTree, RangeIndex};
+use super::{AHEAD, MaxTree, RangeIndex};
 use crate::condition::Bound;
+use crate::hardware::prefetch;
 use crate::table::by_key::KeyLookup;
 use crate::table::candidates::{Candidates, Matched, Pairs, Probe, is_settled};
 use crate::table::{Hits, Index};
@@ -73,7 +74,10 @@ impl<'a> RangeCandidates<'a> {
         let (mut kept, mut longest) = (0, 0);
         for at in 0..self.stretches.len() {
             let mut stretch = self.stretches[at];
+            let later = self.stretches.get(at + AHEAD).unwrap_or(&stretch).from as usize;
+            prefetch(&self.index.addresses, later);
             if let Some(ends) = &self.index.ends {
+                ends.prefetch(later);
                 // An empty stretch may lie at the very end, and stays empty whatever it reads.
                 let first = (stretch.from as usize).min(self.index.addresses.len() - 1);
                 let ((end, beyond), floor) = (ends.leaf(first), self.floors[stretch.row as usize]);

@@ -7,6 +7,9 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use super::AHEAD;
+use crate::hardware::prefetch;
+
 /// A group this small is searched without a directory.
 const MAX_PLAIN_ROWS: usize = 8;
 /// Buckets need not cover this share of the rows at either end, where open ends and sentinels lie.
@@ -101,16 +104,26 @@ impl SortedGroups {
         let mut pending = vec![(0u32, 0u32); groups.len()];
         let mut waiting = 0;
         found.resize(groups.len(), 0);
-        let searches = groups.iter().zip(targets).zip(found.iter_mut());
-        for (search, ((&group, &target), found)) in (0..).zip(searches) {
-            let bucket = self.groups[group as usize].bucket(target);
+        for ((found, &group), &target) in found.iter_mut().zip(groups).zip(targets) {
+            *found = self.groups[group as usize].bucket(target) as u32;
+        }
+        for search in 0..found.len() {
+            if let Some(&bucket) = found.get(search + AHEAD) {
+                prefetch(&self.directory, bucket as usize);
+            }
+            let found = &mut found[search];
+            let bucket = *found as usize;
             *found = self.directory[bucket];
             let left = self.directory[bucket + 1] - *found;
-            pending[waiting] = (search, left);
+            pending[waiting] = (search as u32, left);
             waiting += usize::from(left > 0);
         }
         while waiting > 0 {
-            for at in 0..std::mem::take(&mut waiting) {
+            let pending = &mut pending[..std::mem::take(&mut waiting)];
+            for at in 0..pending.len() {
+                if let Some(&(search, left)) = pending.get(at + AHEAD) {
+                    prefetch(&self.codes, (found[search as usize] + left / 2) as usize);
+                }
                 let (search, left) = pending[at];
                 let (start, half) = (&mut found[search as usize], left / 2);
                 let is_before = self.codes[(*start + half) as usize] < targets[search as usize];
