@@ -23,7 +23,7 @@ def write(binary: str, tpch: Path, scale: str) -> Files:
     if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
         raise ComparisonError("dfjoin-bench could not write the bucketed tables")
     return {
-        alias: str(tpch / "_bucketed" / f"{table}_{BUCKETS}" / "*.parquet")
+        alias: str(tpch / "_bucketed" / f"{table}_{BUCKETS}_spark" / "*.parquet")
         for alias, table in (("l", "lineitem"), ("o", "orders"))
     }
 

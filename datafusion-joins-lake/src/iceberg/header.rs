@@ -58,7 +58,10 @@ fn rename(schema: &mut Json, spec: &mut Json) -> Option<()> {
 
 fn field_type<'a>(record: &'a mut Json, name: &str) -> Option<&'a mut Json> {
     let mut fields = record.get_mut("fields")?.as_array_mut()?.iter_mut();
-    match fields.find(|field| field["name"] == name)?.get_mut("type")? {
+    match fields
+        .find(|field| field["name"] == name)?
+        .get_mut("type")?
+    {
         // Some writers let it be null.
         Json::Array(union) => union.iter_mut().find(|it| it.is_object()),
         record => Some(record),
