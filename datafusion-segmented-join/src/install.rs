@@ -21,6 +21,7 @@ use futures::future::BoxFuture;
 use crate::condition::Search;
 use crate::config::SegmentedJoinConfig;
 use crate::deep_plans::break_long_chains;
+use crate::float_bounds::distrust_in_plan;
 use crate::planning::{
     add_runtime_filters, register_nodes, use_own_operators, use_segmented_joins,
 };
@@ -55,6 +56,9 @@ pub fn install_on(builder: SessionStateBuilder) -> SessionStateBuilder {
     let rules = Physical::list(&mut builder);
     if ensures_requirements(rules) {
         Step::JoinOrder.insert(rules, Step::JoinOrder.physical_rule(join_order));
+    }
+    for step in [Step::FloatBounds, Step::FloatFilters] {
+        step.insert(rules, step.physical_rule(distrust_in_plan));
     }
     Step::SegmentedJoin.insert(rules, Step::SegmentedJoin.physical_rule(segmented_join));
     builder

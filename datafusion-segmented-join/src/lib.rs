@@ -28,6 +28,7 @@ mod condition;
 mod config;
 mod deep_plans;
 mod exec;
+mod float_bounds;
 mod gather;
 mod hardware;
 mod install;

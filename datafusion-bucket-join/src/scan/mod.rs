@@ -28,6 +28,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_joins_common::node::{BucketLayout, NodeProperties};
+use datafusion_segmented_join::planning::distrust_float_bounds;
 use object_store::path::Path;
 
 use crate::table::Seen;
@@ -311,7 +312,7 @@ impl NodeProperties for BucketScanExec {
 fn parquet_scan(plan: &dyn ExecutionPlan) -> Result<DataSourceExec> {
     let scan = plan.downcast_ref::<DataSourceExec>();
     scan.filter(|scan| scan.downcast_to_file_source::<ParquetSource>().is_some())
-        .cloned()
+        .map(|scan| distrust_float_bounds(scan).unwrap_or_else(|| scan.clone()))
         .ok_or_else(|| internal_datafusion_err!("{} is not a Parquet scan", plan.name()))
 }
 

@@ -45,6 +45,8 @@ pub enum Step {
     ImplicitGroupKeys,
     /// Keeps the physical planner, or a second analysis, from misreading the optimized plan.
     KeepMeaning,
+    /// Makes Parquet's bounds of floats inexact, since they leave NaN out.
+    FloatBounds,
     /// Turns piecewise merge joins, which lose rows, into nested loops.
     PiecewiseJoins,
     /// Turns the null-safe equalities in a hash join's filter into keys.
@@ -60,6 +62,8 @@ pub enum Step {
     FalseOrderings,
     /// On a cluster, chooses each join's mode by the bytes that it would move.
     BroadcastOrShuffle,
+    /// Keeps the filters that a NaN could pass from pruning.
+    FloatFilters,
     /// Sorts again above a union whose order DataFusion has lost.
     SortedUnions,
     /// Removes the exchanges that a bucket layout makes needless.
@@ -110,6 +114,7 @@ impl Step {
         Self::ClockWatch,
         Self::ImplicitGroupKeys,
         Self::KeepMeaning,
+        Self::FloatBounds,
         Self::PiecewiseJoins,
         Self::MixedNullKeys,
         Self::WatchdogSizes,
@@ -117,6 +122,7 @@ impl Step {
         Self::WatchdogOrdered,
         Self::FalseOrderings,
         Self::BroadcastOrShuffle,
+        Self::FloatFilters,
         Self::SortedUnions,
         Self::BucketJoin,
         Self::ReplicatedRead,
@@ -141,6 +147,8 @@ impl Step {
             Self::DecimalFloatKeys => "decimal_float_keys",
             Self::ImplicitGroupKeys => "implicit_group_keys",
             Self::IntervalLengths => "interval_lengths",
+            Self::FloatBounds => "float_bounds",
+            Self::FloatFilters => "float_filters",
             Self::PiecewiseJoins => "piecewise_joins",
             Self::MixedNullKeys => "mixed_null_keys",
             Self::FalseOrderings => "false_orderings",
@@ -177,6 +185,7 @@ impl Step {
             | Self::IntervalLengths
             | Self::WatchdogShapes => (List::Analyzer, Place::Last),
             Self::ClockWatch | Self::ImplicitGroupKeys => (List::Logical, Place::First),
+            Self::FloatBounds => physical(Place::Before(vec![name_of(AggregateStatistics::new())])),
             Self::PiecewiseJoins | Self::MixedNullKeys | Self::WatchdogSizes => {
                 physical(Place::After(name_of(AggregateStatistics::new())))
             }
@@ -188,7 +197,8 @@ impl Step {
             Self::FalseOrderings | Self::BroadcastOrShuffle => {
                 physical(Place::Before(vec![name_of(EnsureRequirements::new())]))
             }
-            Self::SortedUnions
+            Self::FloatFilters
+            | Self::SortedUnions
             | Self::BucketJoin
             | Self::ReplicatedRead
             | Self::ClusterJoins

@@ -6,6 +6,7 @@ mod guards;
 mod install;
 mod maintenance;
 mod modify;
+mod nan;
 mod report;
 mod rows;
 mod secrets;

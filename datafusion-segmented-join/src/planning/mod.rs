@@ -13,6 +13,7 @@ mod top_rows;
 use datafusion::execution::SessionStateBuilder;
 use datafusion_joins_common::node::NodeRegistry;
 
+pub use crate::float_bounds::distrust_float_bounds;
 pub(crate) use operators::use_own_operators;
 pub use runtime_filters::add_runtime_filters;
 pub use share::replace_build_sides;

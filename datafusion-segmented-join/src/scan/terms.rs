@@ -18,6 +18,7 @@ use super::decode::{ColumnReader, Rows, Verdicts};
 use super::file::OpenFile;
 use super::queue::Reader;
 use super::row_group::read_batch;
+use crate::float_bounds::{hide_float_terms, revealed};
 use crate::runtime_filter::{Publisher, filtered_column};
 use crate::table::{KeySet, Keys, is_true};
 
@@ -89,8 +90,12 @@ impl Terms {
         let mut by_columns: BTreeMap<BTreeSet<String>, Vec<PhysicalExprRef>> = BTreeMap::new();
         // A join's dynamic filter says less than its key set, and DataFusion's others are fit only to prune.
         let is_wanted = |part: &&PhysicalExprRef| is_safe_to_speculate(part, &table);
-        for part in
-            (parts.iter().flat_map(split_conjunction).filter(is_wanted)).chain(&reader.threshold)
+        for part in (parts
+            .iter()
+            .flat_map(split_conjunction)
+            .map(revealed)
+            .filter(is_wanted))
+        .chain(&reader.threshold)
         {
             let names: BTreeSet<_> =
                 (collect_columns(part).iter().map(|it| it.name().to_owned())).collect();
@@ -103,7 +108,7 @@ impl Terms {
             predicates.map(|(names, all)| Term::new(Test::Predicate(conjunction(all)), names)),
         );
         Self {
-            predicate: conjunction_opt(parts),
+            predicate: conjunction_opt(parts).map(|it| hide_float_terms(it, &table)),
             table,
             terms,
         }

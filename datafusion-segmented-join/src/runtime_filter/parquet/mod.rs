@@ -22,6 +22,7 @@ use in_key_set::InKeySet;
 use pruning_only::PruningOnly;
 
 use super::{Filter, Publisher, filtered_column};
+use crate::float_bounds::hide_float_terms;
 
 /// Skipping rows is slower than decoding them, unless at most this share is left.
 const MAX_SHARE: f64 = 0.1;
@@ -67,6 +68,7 @@ pub fn pruned(
         joins.threshold(filter.id)?.test(column, table)
     });
     let predicate = conjunction(source.filter().into_iter().chain([conjunction_opt(tests)?]));
+    let predicate = hide_float_terms(predicate, source.table_schema().file_schema());
     let source = Arc::new(source.with_predicate(predicate));
     let config = FileScanConfigBuilder::from(config.clone()).with_source(source);
     Some(DataSourceExec::from_data_source(config.build()))
@@ -130,6 +132,7 @@ pub fn filtered(
             false => part.clone(),
         });
     let predicate = conjunction(predicates.into_iter().chain(own));
+    let predicate = hide_float_terms(predicate, source.table_schema().file_schema());
     let source = source.with_predicate(predicate).with_pushdown_filters(true);
     let config = FileScanConfigBuilder::from(config.clone()).with_source(Arc::new(source));
     Some(DataSourceExec::from_data_source(config.build()))
