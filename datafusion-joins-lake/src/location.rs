@@ -64,6 +64,14 @@ impl Location {
         })
     }
 
+    /// Where `file` is, which was listed in this one's store.
+    pub fn of_listed(&self, file: &ObjectMeta) -> Self {
+        Self {
+            store: self.store.clone(),
+            path: file.location.clone(),
+        }
+    }
+
     pub fn object_store(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
         runtime.object_store(&self.store)
     }

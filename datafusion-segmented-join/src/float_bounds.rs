@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{
-    FileGroup, FileScanConfigBuilder, FileSource, ParquetSource,
+    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::Operator;
@@ -42,13 +42,40 @@ pub fn distrust_float_bounds(node: &DataSourceExec) -> Option<DataSourceExec> {
     if floats.is_empty() {
         return None;
     }
-    let mut is_changed = false;
-    let mut loosened = |statistics: &Statistics| {
+    let mut changed = with_inexact_bounds(scan, &floats);
+    if let Some(predicate) = source.filter()
+        && let is_retested = !source.table_parquet_options().global.pushdown_filters
+        && let hidden = hide(predicate.clone(), schema, is_retested)
+        && !Arc::ptr_eq(&hidden, &predicate)
+    {
+        let scan = changed.unwrap_or_else(|| scan.clone().into());
+        changed = Some(scan.with_source(Arc::new(source.with_predicate(hidden))));
+    }
+    Some(node.clone().with_data_source(Arc::new(changed?.build())))
+}
+
+/// `None` if no bound of the `floats` is exact. Every pushdown asks, so that case copies no file.
+fn with_inexact_bounds(scan: &FileScanConfig, floats: &[usize]) -> Option<FileScanConfigBuilder> {
+    let is_exact = |statistics: &Statistics| {
+        let columns = floats
+            .iter()
+            .filter_map(|&it| statistics.column_statistics.get(it));
+        let mut bounds = columns.flat_map(|it| [&it.min_value, &it.max_value]);
+        bounds.any(|bound| bound.is_exact() == Some(true))
+    };
+    let has_exact = |group: &FileGroup| {
+        let of_files = group.iter().filter_map(|file| file.statistics.as_deref());
+        of_files.chain(group.file_statistics(None)).any(is_exact)
+    };
+    let statistics = scan.statistics();
+    if !is_exact(&statistics) && !scan.file_groups.iter().any(has_exact) {
+        return None;
+    }
+    let loosened = |statistics: &Statistics| {
         let mut statistics = statistics.clone();
-        for &index in &floats {
+        for &index in floats {
             let columns = statistics.column_statistics.get_mut(index).into_iter();
             for bound in columns.flat_map(|it| [&mut it.min_value, &mut it.max_value]) {
-                is_changed |= bound.is_exact() == Some(true);
                 *bound = bound.clone().to_inexact();
             }
         }
@@ -65,20 +92,8 @@ pub fn distrust_float_bounds(node: &DataSourceExec) -> Option<DataSourceExec> {
             None => FileGroup::new(files),
         });
     }
-    let statistics = loosened(&scan.statistics());
-    let mut changed = FileScanConfigBuilder::from(scan.clone());
-    if is_changed {
-        changed = changed.with_file_groups(groups).with_statistics(statistics);
-    }
-    if let Some(predicate) = source.filter()
-        && let is_retested = !source.table_parquet_options().global.pushdown_filters
-        && let hidden = hide(predicate.clone(), schema, is_retested)
-        && !Arc::ptr_eq(&hidden, &predicate)
-    {
-        is_changed = true;
-        changed = changed.with_source(Arc::new(source.with_predicate(hidden)));
-    }
-    is_changed.then(|| node.clone().with_data_source(Arc::new(changed.build())))
+    let scan = FileScanConfigBuilder::from(scan.clone()).with_file_groups(groups);
+    Some(scan.with_statistics(loosened(&statistics)))
 }
 
 /// `predicate`, with each term that a NaN could pass in a `CASE`, by which nothing is pruned. The

@@ -105,7 +105,7 @@ impl Source for Log {
         commits.retain(|it| commit_number(it) <= Some(snapshot.version()));
         // The kernel passes over an empty commit, and so would give the rows that it deleted.
         if let Some(empty) = commits.iter().find(|it| it.size == 0) {
-            return Err(located(&self.root, empty).unreadable("it is empty"));
+            return Err(self.root.of_listed(empty).unreadable("it is empty"));
         }
         let commit = commits.last().map(version_of).unwrap_or_default();
         let snapshot = DeltaSnapshot::try_new(self.root.clone(), snapshot);
@@ -128,13 +128,6 @@ fn replay(url: &Url, as_of: AsOf, engine: &dyn Engine) -> KernelResult<SnapshotR
     builder().at_version(version).build(engine)
 }
 
-fn located(root: &Location, file: &ObjectMeta) -> Location {
-    Location {
-        store: root.store.clone(),
-        path: file.location.clone(),
-    }
-}
-
 fn unreadable(root: &Location, error: &DataFusionError) -> DataFusionError {
     exec_datafusion_err!("cannot read the Delta table {root}: {}", error.message())
 }
@@ -152,7 +145,7 @@ pub async fn explain(
             Some("parquet") => check_checkpoint,
             _ => continue,
         };
-        if let Err(damage) = located(root, file).parse(runtime, None, check).await {
+        if let Err(damage) = root.of_listed(file).parse(runtime, None, check).await {
             return damage;
         }
     }

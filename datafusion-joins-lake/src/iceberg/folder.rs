@@ -116,10 +116,7 @@ impl Folder {
 
     /// The file that `pointer` is or names.
     async fn follow(&self, runtime: &RuntimeEnv, pointer: &ObjectMeta) -> Result<Location> {
-        let at = |file: &ObjectMeta| Location {
-            store: self.location.store.clone(),
-            path: file.location.clone(),
-        };
+        let at = |file: &ObjectMeta| self.location.of_listed(file);
         if name(pointer) != HINT {
             return Ok(at(pointer));
         }
